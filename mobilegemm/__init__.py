@@ -1,4 +1,4 @@
-"""Small, fast kernels for the models that ship on phones.
+"""A compiler, and small, fast kernels, for the models that ship on phones.
 
 Importing builds nothing. The first operation builds a library for this machine into the cache.
 """
@@ -13,11 +13,13 @@ _HOMES = {
     "GRU": "gru",
     "Embedding": "embedding",
     "Linear": "gemm",
+    "Model": "model",
     "QLinear": "qgemm",
     "ScaleRequant": "qgemm",
     "ShiftRequant": "qgemm",
     "Tensor": "opencl.tensor",
     "asarray": "places",
+    "compile": "compiling",
     "full": "places",
     "elementwise": "elementwise",
     "gemm": "gemm",
@@ -30,11 +32,13 @@ _HOMES = {
 __all__ = list(_HOMES)
 
 if TYPE_CHECKING:
+    from mobilegemm.runtime.compiling import compile as compile
     from mobilegemm.runtime.elementwise import elementwise as elementwise
     from mobilegemm.runtime.embedding import Embedding as Embedding
     from mobilegemm.runtime.gemm import Linear as Linear
     from mobilegemm.runtime.gemm import gemm as gemm
     from mobilegemm.runtime.gru import GRU as GRU
+    from mobilegemm.runtime.model import Model as Model
     from mobilegemm.runtime.opencl.tensor import Tensor as Tensor
     from mobilegemm.runtime.places import asarray as asarray
     from mobilegemm.runtime.places import full as full

@@ -4,7 +4,17 @@ import re
 
 from support import ROOT
 
-ORDER = ["spec", "reference", "codegen", "toolchain", "runtime", "devices", "measure", "cli"]
+ORDER = [
+    "spec",
+    "reference",
+    "compiler",
+    "codegen",
+    "toolchain",
+    "runtime",
+    "devices",
+    "measure",
+    "cli",
+]
 
 
 def test_a_package_imports_only_those_before_it():

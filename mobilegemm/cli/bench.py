@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import sys
+import itertools
 from collections.abc import Iterable
-from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,6 +12,7 @@ import click
 from mobilegemm.cli.options import (
     backend_option,
     build_options,
+    check_options,
     cluster_option,
     device_option,
     target_option,
@@ -29,6 +29,8 @@ if TYPE_CHECKING:
     from mobilegemm.spec.target import Target
     from mobilegemm.toolchain.compile import Track
 
+_CHECKED_FRAMES = 10
+
 
 def _print(run: RunResult) -> None:
     from mobilegemm.measure import tables
@@ -37,6 +39,9 @@ def _print(run: RunResult) -> None:
     for line in tables.conditions(run):
         click.echo(f"  {line}")
     print_table(*tables.table(run))
+    for layer in (layer for layer in run.layers if layer.steps):
+        click.echo(f"\n{tables.profile_heading(layer)}")
+        print_table(*tables.profile(layer))
 
 
 def _check_period(context: click.Context, option: click.Parameter, ms: float | None) -> object:
@@ -60,6 +65,8 @@ def _check_period(context: click.Context, option: click.Parameter, ms: float | N
 )
 @result_file_option("--json", "Write every figure and sample as JSON. `-` prints it instead.")
 @result_file_option("--report", "Write one self-contained HTML page, with plots.")
+@click.option("--profile", is_flag=True, help="Also time each of a model's kernels.")
+@check_options
 @build_options
 def bench(
     targets: list[Target],
@@ -71,21 +78,21 @@ def bench(
     report: Path | None,
     options: Options,
 ) -> None:
-    """Check and time layers on a device."""
-    from mobilegemm.cli.model import print_coverage
+    """Check and time MODELs, or a WORKLOAD's layers, on a device."""
     from mobilegemm.cli.runs import Runs
     from mobilegemm.measure.bench import bench, builtin_benchmarks
     from mobilegemm.measure.gpu import find_gpu
     from mobilegemm.measure.job import Settings
+    from mobilegemm.measure.model.cases import model_checks
+    from mobilegemm.measure.model.profile import profile
     from mobilegemm.measure.results import Results, RunResult
 
     if options.backend == "opencl" and threads > 1:
         raise click.UsageError("--threads is for the CPU, so it can't go with --backend opencl")
     if json and json == report:
         raise click.UsageError("--json and --report need different files")
-    with redirect_stdout(sys.stderr if STDOUT in (json, report) else sys.stdout):
-        print_coverage(options)
-    results = Results(workload=options.workload.name if options.workload else "Built-in layers")
+    results = Results(workload=options.title or "Built-in layers")
+    checks = model_checks(options) if options.models else []
     found: dict[tuple[str, str], RunResult] = {}
 
     def result_of(device: Device, target: Target | None) -> RunResult:
@@ -94,12 +101,20 @@ def bench(
 
     def work(runner: Runner, track: Track) -> Iterable[LayerResult]:
         result = result_of(runner.device, runner.build.recipe.target)
-        cases = builtin_benchmarks(runner.build.recipe)
+        cases = [check.case(_CHECKED_FRAMES) for check in checks] or builtin_benchmarks(
+            runner.build.recipe
+        )
         if options.backend == "opencl":
             settings = find_gpu(runner).settings()
         else:
             settings = Settings(runner.runnable_tiers()[-1], threads=threads)
-        return track(bench(runner, cases, settings, result), len(cases), f"Timing {runner.title}")
+        timed = track(bench(runner, cases, settings, result), len(cases), f"Timing {runner.title}")
+        for layer, check in itertools.zip_longest(timed, checks):
+            if check:
+                layer.about = check.signature.summary
+            if options.profile and layer.speed:
+                layer.steps = profile(runner, check, settings, result.peak_gops.get("float", 0))
+            yield layer
 
     def show(run: Run[LayerResult]) -> None:
         result = result_of(run.device, run.target)
@@ -115,4 +130,7 @@ def bench(
         runs.start(devices, targets, options)
     finally:
         save_results(results, json, report)
-    runs.conclude(sum(bool(layer.problem) for run in runs.runs for layer in run.results), "layers")
+    runs.conclude(
+        sum(bool(layer.problem) for run in runs.runs for layer in run.results),
+        "models" if checks else "layers",
+    )

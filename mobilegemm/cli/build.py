@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 @build_options
 def generate(targets: list[Target], output: Path, options: Options) -> None:
     """Write the library's C sources, with a CMakeLists.txt."""
-    from mobilegemm.cli.model import print_coverage
     from mobilegemm.codegen.project import project_files
     from mobilegemm.spec.recipe import Recipe
     from mobilegemm.toolchain.build import all_sources
@@ -29,7 +28,6 @@ def generate(targets: list[Target], output: Path, options: Options) -> None:
 
     files = project_files({t.name: all_sources(Recipe(t, options)) for t in targets}, options)
     write_sources(output, files)
-    print_coverage(options)
     click.echo(f"Wrote {len(files)} files to {output}")
 
 
@@ -39,7 +37,6 @@ def generate(targets: list[Target], output: Path, options: Options) -> None:
 @build_options
 def build(targets: list[Target], output: Path, options: Options) -> None:
     """Build the shared and static libraries, with their header."""
-    from mobilegemm.cli.model import print_coverage
     from mobilegemm.spec.recipe import Recipe
     from mobilegemm.toolchain.aar import check_targets
     from mobilegemm.toolchain.build import build
@@ -47,13 +44,12 @@ def build(targets: list[Target], output: Path, options: Options) -> None:
 
     if options.aar:
         check_targets(targets)
-    print_coverage(options)
     builds = [build(Recipe(target, options), track) for target in targets]
     for path, size in write_builds(output, builds).items():
         click.echo(f"{output / path}  {size / 1024:.1f} KB")
     if options.aar and all(target.os != "android" for target in targets):
         click.echo("There is no archive, since no target is an Android ABI.")
-    elif options.aar and not options.model:
-        click.echo("The archive is for C. Only a build from an .onnx file has a Java class.")
+    elif options.aar and not options.models:
+        click.echo("The archive is for C. Only a build from a model has a Java class.")
     for path in stale_libraries(output, builds[0]):
-        click.echo(f"Warning: {output / path} is from a build of other layers", err=True)
+        click.echo(f"Warning: {output / path} is from a build of other layers or models", err=True)

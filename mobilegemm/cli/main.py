@@ -6,7 +6,7 @@ import sys
 import click
 
 from mobilegemm import __version__
-from mobilegemm.cli import bench, build, listings, tune, verify
+from mobilegemm.cli import bench, build, inspect, listings, tune, verify
 from mobilegemm.errors import InputError, RunError
 
 
@@ -27,6 +27,7 @@ class _Group(click.Group):
         listings.targets,
         listings.devices,
         listings.doctor,
+        inspect.inspect,
         build.generate,
         build.build,
         verify.verify,
@@ -38,7 +39,7 @@ class _Group(click.Group):
 )
 @click.version_option(__version__)
 def main() -> None:
-    """Generate, build, check and time small, fast kernels for Android."""
+    """Compile models and kernels into small, fast libraries for Android, and check and time them."""
     # Users' names may not fit the output's encoding, as when Windows redirects it to a file.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -1,66 +1,96 @@
-"""Saying which parts of a model a library holds, and how close they come."""
+"""The options that name models, and what the commands say about those."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from mobilegemm.cli.output import print_table
-from mobilegemm.codegen.model.code import model_code
-from mobilegemm.measure.case import Case
-from mobilegemm.measure.model import largest_errors
-from mobilegemm.spec.recipe import Options
-from mobilegemm.spec.workload import origin_of
+from mobilegemm.errors import InputError
 
-_NODES_SHOWN = 10
+if TYPE_CHECKING:
+    from mobilegemm.spec.model import ModelFile
+    from mobilegemm.spec.recipe import Options
 
 
-def print_coverage(options: Options) -> None:
-    """Prints nothing unless the workload is a model."""
-    if not (options.workload and options.model):
-        return
-    layers, left = model_code(options).layers, options.workload.left
-    origins = [origin_of(layer) for layer in options.workload.layers]
-    click.echo(f"Taken: {len(layers)} layer{'s' * (len(layers) != 1)}")
-    print_table(
-        ["Node", "Computes", "As", ">Inputs", ">Outputs", "Function"],
-        (
-            [
-                *(code.slot.name, origin.operators, code.description, code.inputs, code.outputs),
-                options.prefix + code.functions[0].name.removeprefix("mg"),
-            ]
-            for code, origin in zip(layers, origins, strict=True)
-        ),
+def _pairs(flag: str, metavar: str, help: str) -> Callable[[Any], Any]:
+    def parse(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> object:
+        from mobilegemm.spec import model
+
+        read = {"shape": model.parse_shape, "constant": model.parse_constant}.get(flag, str)
+        found = {}
+        for text in given:
+            name, equals, value = text.rpartition("=")
+            if not equals:
+                raise click.BadParameter(f"{text!r} must have the form {metavar}")
+            if name in found:
+                raise click.BadParameter(f"it is given twice for {name!r}")
+            found[name] = read(value)
+        return found
+
+    return click.option(
+        f"--{flag}", f"{flag}s", multiple=True, callback=parse, metavar=metavar, help=help
     )
-    for code, origin in zip(layers, origins, strict=True):
-        if origin.note:
-            click.echo(f"Note on {code.slot.name}: {origin.note}")
-    if not left:
-        click.echo("Left: no nodes. The app calls the layers in turn.")
-        return
-    click.echo(
-        f"Left: {len(left)} node{'s' * (len(left) != 1)}. "
-        "This is not the whole model, so the app must compute these:"
-    )
-    by_reason = defaultdict(list)
-    for item in left:
-        by_reason[item.reason].append(item)
-    others = Counter(item.operator for item in by_reason.pop("", []))
-    for reason, items in by_reason.items():
-        for item in items[:_NODES_SHOWN]:
-            click.echo(f"  {item.node} ({item.operator}): {reason}")
-        if len(items) > _NODES_SHOWN:
-            click.echo(f"  and {len(items) - _NODES_SHOWN} more for that reason")
-    if others:
-        counts = ", ".join(f"{count} {operator}" for operator, count in others.most_common())
-        click.echo(f"  not a GRU, dense or embedding layer: {counts}")
 
 
-def print_errors(cases: Iterable[Case]) -> None:
-    print_table(
-        ["Layer", ">Largest error against float32", ">Largest output"],
-        (
-            [name, f"{error:.2g}", f"{output:.3g}"]
-            for name, (error, output) in largest_errors(cases).items()
-        ),
-    )
+# Each is a field of `ModelFile`.
+MODEL_OPTIONS = {
+    "shapes": _pairs("shape", "INPUT=SIZES", "An input's shape, as in input=1,576."),
+    "constants": _pairs("constant", "INPUT=VALUE", "Fixes an input's value, as in sr=16000."),
+    "states": _pairs(
+        "state",
+        "INPUT=OUTPUT",
+        "The library keeps this input, starts it at zero, and feeds it from that output.",
+    ),
+}
+
+
+def with_options(files: Sequence[ModelFile], given: dict[str, dict[str, Any]]) -> list[ModelFile]:
+    """Of several models, each gets the options that name one of its own inputs."""
+    from dataclasses import replace
+
+    from mobilegemm.compiler.model import read_ports
+
+    if any(given.values()) and not files:
+        raise click.UsageError(f"--{next(key for key in given if given[key])[:-1]} needs a model")
+    shared = len(files) > 1 and any(given.values())
+    inputs = [
+        {port.name for port in read_ports(file).inputs} if shared else set() for file in files
+    ]
+    known = set[str]().union(*inputs)
+    return [
+        replace(
+            file,
+            **{
+                # A name that no model has goes to them all, so that each suggests its nearest.
+                key: getattr(file, key)
+                | {k: v for k, v in pairs.items() if k in own or k not in known}
+                for key, pairs in given.items()
+            },
+        )
+        for file, own in zip(files, inputs, strict=True)
+    ]
+
+
+def read_models(options: Options) -> None:
+    """Refuses them with all their problems at once, or else says what was assumed."""
+    from mobilegemm.compiler.model import read_model
+
+    models, problems = [], []
+    for file in options.models:
+        try:
+            models.append(read_model(file))
+        except InputError as error:
+            problems.append(str(error))
+    if problems:
+        raise InputError("\n".join(problems))
+    for model in models:
+        title = f"{model.name}: " * (len(models) > 1)
+        for note in model.notes:
+            click.echo(f"Note: {title}{note}", err=True)
+        if model.likely_states:
+            pairs = " ".join(model.likely_states)
+            click.echo(
+                f"Note: {title}If these are states, the library can keep them: {pairs}", err=True
+            )

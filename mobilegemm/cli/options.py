@@ -1,11 +1,13 @@
 """Options that mean the same to several commands."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
+
+from mobilegemm.cli.model import MODEL_OPTIONS, read_models, with_options
 
 if TYPE_CHECKING:
     from mobilegemm.spec.recipe import Options
@@ -66,12 +68,6 @@ cluster_option = click.option(
 )
 
 
-def _load_workload(context: click.Context, option: click.Parameter, name: str | None) -> object:
-    from mobilegemm.spec.workload_files import load_workload
-
-    return None if name is None else load_workload(name)
-
-
 def _load_tuning(context: click.Context, option: click.Parameter, paths: tuple[Path]) -> object:
     from mobilegemm.spec.tuning import load_tuning
 
@@ -91,7 +87,6 @@ def _explain_unused(options: "Options", targets: Sequence["Target"]) -> None:
 
 # Each is a field of `Options`.
 _BUILD_OPTIONS = {
-    "workload": click.argument("workload", required=False, callback=_load_workload),
     "precision": click.option(
         "--precision",
         type=click.Choice(["f32", "f16", "int8"]),
@@ -125,20 +120,71 @@ _BUILD_OPTIONS = {
 }
 
 
-def build_options(command: Command) -> Command:
-    """Adds the options that affect a build, and passes them as one `options`."""
+_sources_argument = click.argument("sources", nargs=-1, metavar="[MODEL... | WORKLOAD]")
+
+
+def _sources(values: dict[str, Any]) -> dict[str, Any]:
+    """Takes the files and the models' options out of a command's values, as fields of `Options`."""
+    from mobilegemm.spec.workload_files import load_sources
+
+    workload, files = load_sources(values.pop("sources"))
+    models = with_options(files, {name: values.pop(name) for name in MODEL_OPTIONS})
+    return {"workload": workload, "models": tuple(models)}
+
+
+def _decorated(command: Command, options: Iterable[Callable[[Command], Command]]) -> Command:
+    for option in reversed(list(options)):
+        command = option(command)
+    return command
+
+
+def source_options(command: Command) -> Command:
+    """Adds the files and the models' options, and passes them as one `options`."""
 
     @functools.wraps(command)
     def gather(**values: Any) -> Any:
         from mobilegemm.spec.recipe import Options
 
-        backend = values.pop("backend", "cpu")
-        values["opencl"] |= backend == "opencl"
-        options = Options(backend=backend, **{name: values.pop(name) for name in _BUILD_OPTIONS})
+        return command(options=Options(**_sources(values)))
+
+    return _decorated(gather, [_sources_argument, *MODEL_OPTIONS.values()])
+
+
+def check_options(command: Command) -> Command:
+    """Adds what a model is checked on. `build_options` passes these in `options` too."""
+    data = click.option(
+        "--data",
+        type=click.Path(path_type=Path),
+        metavar="FILE.npz",
+        help="A model's inputs, each with a first axis of calls. The default is drawn ones.",
+    )
+    frames = click.option(
+        "--frames",
+        type=click.IntRange(1, 100_000),
+        metavar="N",
+        help="How many calls of a model to check, with its states carried.",
+    )
+    return _decorated(command, [data, frames])
+
+
+def build_options(command: Command) -> Command:
+    """Adds the files and the options that affect a build, and passes them as one `options`."""
+
+    @functools.wraps(command)
+    def gather(**values: Any) -> Any:
+        from mobilegemm.spec.recipe import Options
+
+        names = [*_BUILD_OPTIONS, "backend", "data", "frames", "profile"]
+        fields = {name: values.pop(name) for name in names if name in values} | _sources(values)
+        fields["opencl"] |= fields.get("backend") == "opencl"
+        for name in ("data", "frames", "profile"):
+            if fields.get(name) and not fields["models"]:
+                raise click.UsageError(f"--{name} needs a model")
+        options = Options(**fields)
+        read_models(options)
         _explain_unused(options, values["targets"])
         return command(options=options, **values)
 
-    decorated: Command = gather
-    for option in reversed(_BUILD_OPTIONS.values()):
-        decorated = option(decorated)
-    return decorated
+    return _decorated(
+        gather, [_sources_argument, *MODEL_OPTIONS.values(), *_BUILD_OPTIONS.values()]
+    )

@@ -14,6 +14,7 @@ from mobilegemm.cli.options import (
     Command,
     backend_option,
     build_options,
+    check_options,
     device_option,
     target_option,
 )
@@ -95,6 +96,7 @@ def _each_second(steps: Iterable[object]) -> Iterator[None]:
     help="The cores to tune. Can be repeated. The default is all of them.",
 )
 @click.option("--replace", is_flag=True, help="Tune again where FILE already has an entry.")
+@check_options
 @build_options
 def tune(
     targets: list[Target],
@@ -106,8 +108,7 @@ def tune(
     replace: bool,
     options: Options,
 ) -> None:
-    """Search for the settings that run a WORKLOAD fastest on a device."""
-    from mobilegemm.cli.model import print_coverage
+    """Search for the settings that run MODELs or a WORKLOAD fastest on a device."""
     from mobilegemm.cli.runs import Runs
     from mobilegemm.measure import tune as tuner
     from mobilegemm.measure.cpu_space import cpu_spaces
@@ -116,13 +117,12 @@ def tune(
     from mobilegemm.measure.tuning_file import TuningFile, question
     from mobilegemm.spec.tuning import Entry
 
-    workload, file = options.workload, TuningFile(output)
-    if workload is None:
-        raise click.UsageError("Missing argument 'WORKLOAD'.")
+    file = TuningFile(output)
+    if not (options.workload or options.models):
+        raise click.UsageError("Missing argument 'MODEL' or 'WORKLOAD'.")
     if any(device.partition(":")[0] == "qemu" for device in devices):
         raise InputError("an emulator's times are not speeds; tune with --device adb or host")
     file.read()  # so that a file that can't be used is refused before any work
-    print_coverage(options)
     owners: dict[Key, Runner] = {}
     latest: dict[str, dict[Key, Entry]] = {}
 
@@ -141,7 +141,7 @@ def tune(
             fresh = Entry(
                 *space.key,
                 device=str(runner.device.hardware()),
-                workload=workload.name,
+                workload=options.title,
                 question=question(options, threads),
                 stage="values",
             )

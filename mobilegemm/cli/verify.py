@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import click
 
-from mobilegemm.cli.options import backend_option, build_options, device_option, target_option
+from mobilegemm.cli.options import (
+    backend_option,
+    build_options,
+    check_options,
+    device_option,
+    target_option,
+)
 from mobilegemm.spec.text import printable
 
 if TYPE_CHECKING:
     from mobilegemm.cli.runs import Run
-    from mobilegemm.measure.case import Case
+    from mobilegemm.measure.model.cases import ModelCheck
     from mobilegemm.measure.runner import Runner
     from mobilegemm.measure.verify import TierResult
     from mobilegemm.spec.recipe import Options
@@ -34,7 +41,9 @@ def _print(result: TierResult) -> None:
     click.echo(f"  {result.tier}: {kernels}{result.cases} cases, {verdict}")
     for failure in result.failures[:_FAILURES_SHOWN]:
         kernel = f" [{failure.case.kernel}]" if failure.case.kernel else ""
-        click.echo(f"    {printable(failure.case.name)}{kernel}: {failure.problem}")
+        click.echo(f"    {printable(failure.case.name)}{kernel}: {printable(failure.problem)}")
+    for finding in result.findings:
+        click.echo(f"    {printable(finding)}")
 
 
 def _show(run: Run[TierResult]) -> None:
@@ -44,33 +53,59 @@ def _show(run: Run[TierResult]) -> None:
         _print(result)
 
 
+def _explained(
+    runner: Runner, results: Iterable[TierResult], models: Sequence[ModelCheck]
+) -> Iterator[TierResult]:
+    """Adds the first node that differs to each model's first failure."""
+    from mobilegemm.measure.model.diagnose import first_different_node
+
+    waiting = list(models)
+    for result in results:
+        for model in [model for model in waiting if model.wrong and result.failures]:
+            waiting.remove(model)
+            found = f"{model.signature.name}: {first_different_node(runner, result.tier, model)}"
+            result = replace(result, findings=(*result.findings, found))
+        yield result
+
+
 @click.command()
 @target_option(required=False)
 @device_option
 @backend_option
+@check_options
 @build_options
 def verify(targets: list[Target], devices: tuple[str, ...], options: Options) -> None:
-    """Check a WORKLOAD's layers, or every kernel that a device can run, against NumPy."""
-    from mobilegemm.cli.model import print_coverage, print_errors
+    """Check MODELs against onnxruntime, or else a WORKLOAD's layers or every kernel against NumPy."""
     from mobilegemm.cli.runs import Runs
     from mobilegemm.measure import gpu
+    from mobilegemm.measure.model.cases import model_checks
     from mobilegemm.measure.verify import builtin_checks, verify
+    from mobilegemm.measure.workload import on_every_schedule
 
-    made: dict[str, dict[str, list[Case]]] = {}
+    models = model_checks(options) if options.models else []
 
     def work(runner: Runner, track: Track) -> Iterable[TierResult]:
         if options.backend == "opencl":
             variants = gpu.variants()
             return track(gpu.verify(runner, variants), len(variants), f"Verifying {runner.title}")
-        checks = made[runner.title] = builtin_checks(runner.build.recipe)
-        return track(verify(runner, checks), len(checks), f"Verifying {runner.title}")
+        recipe = runner.build.recipe
+        checks = (
+            on_every_schedule(recipe, [model.case() for model in models])
+            if models
+            else builtin_checks(recipe)
+        )
+        results = track(verify(runner, checks), len(checks), f"Verifying {runner.title}")
+        return _explained(runner, results, models)
 
-    def show(run: Run[TierResult]) -> None:
-        _show(run)
-        if options.model and run.results and run.title in made:
-            print_errors(case for cases in made[run.title].values() for case in cases)
-
-    print_coverage(options)
-    runs = Runs(work, show)
+    runs = Runs(work, _show)
     runs.start(devices, targets, options)
+    for model in (model for model in models if model.errors):
+        errors = ", ".join(f"{name} {error:.1e}" for name, error in model.errors.items())
+        source = options.data or "drawn inputs"
+        click.echo(
+            printable(
+                f"{model.signature.name}, over {len(model.frames)} calls on {source}, differs from "
+                f"onnxruntime by at most this share of each output's largest value: {errors}"
+            )
+        )
     runs.conclude(sum(len(tier.failures) for run in runs.runs for tier in run.results), "cases")

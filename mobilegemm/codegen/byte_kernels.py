@@ -1,7 +1,6 @@
 """The byte kernels, which quantized products and float layers of int8 precision share."""
 
 from mobilegemm.codegen.arm.assembly import byte_loops
-from mobilegemm.codegen.known import kept_tiles
 from mobilegemm.codegen.operation import Family
 from mobilegemm.codegen.precisions import needs_bytes
 from mobilegemm.codegen.sources import Sources
@@ -11,7 +10,7 @@ from mobilegemm.spec.recipe import Recipe
 
 
 def _kernels(recipe: Recipe, isa: Isa) -> dict[str, object]:
-    tiles = kept_tiles(recipe, byte_tiles(isa), tallest=False)
+    tiles = byte_tiles(isa)
     return {"tiles": tiles, "assembly": byte_loops(recipe, isa, tiles)}
 
 

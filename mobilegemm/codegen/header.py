@@ -3,8 +3,7 @@
 The rest is declared only to the library itself, so the linker drops whatever nothing calls.
 """
 
-from mobilegemm.codegen.known import is_closed
-from mobilegemm.codegen.model.code import model_code
+from mobilegemm.codegen.model.interface import library_interface
 from mobilegemm.codegen.naming import HEADER
 from mobilegemm.codegen.needs import general_functions
 from mobilegemm.codegen.operation import Operation
@@ -15,8 +14,6 @@ from mobilegemm.spec.recipe import Options
 
 def _is_exported(paragraph: str, options: Options) -> bool:
     declared = parse_api(paragraph).functions
-    if is_closed(options):
-        return False
     return not declared or bool(declared.keys() & general_functions(options))
 
 
@@ -37,10 +34,11 @@ def _sections(included: tuple[Operation, ...], options: Options) -> tuple[list[s
 def add_headers(sources: Sources, included: tuple[Operation, ...], options: Options) -> None:
     sections, private = _sections(included, options)
     common = HEADER
-    if options.model:
-        # Kernels see no layer's name, so that models share them in the build cache.
-        common = "without_layers.h"
+    if options.models:
+        # Kernels see nothing of the models' own section, so a retrained model finds them cached.
+        common = "general_api.h"
         sources.add("api/header.h.j2", common, sections=sections)
-        sections.append(render("model/layers.h.j2", layers=model_code(options).layers))
+        library = library_interface(options.models)
+        sections.append(render("model/interface.h.j2", library=library, profile=options.profile))
     sources.add("api/header.h.j2", HEADER, sections=sections)
     sources.add("core/private.h.j2", header=common, declarations=private)

@@ -2,7 +2,6 @@
 
 from mobilegemm.codegen import ops
 from mobilegemm.codegen.header import add_headers
-from mobilegemm.codegen.known import facts, is_closed
 from mobilegemm.codegen.naming import HEADER, renamed
 from mobilegemm.codegen.needs import is_needed
 from mobilegemm.codegen.operation import Family, Operation
@@ -35,7 +34,6 @@ def base_sources(recipe: Recipe, included: tuple[Operation, ...]) -> Sources:
     """The headers that the library and the programs around it all start from."""
     sources = Sources((*_FLAGS, *recipe.target.flags))
     add_headers(sources, included, recipe.options)
-    sources.add("core/known.h.j2", closed=is_closed(recipe.options), facts=facts(recipe))
     sources.add_all("core", "internal.h", "platform.h", "view.h")
     return sources
 
@@ -82,7 +80,7 @@ def library_sources(recipe: Recipe) -> Sources:
             sources.add(
                 family.template,
                 f"{family.name}_{isa.identifier}.c",
-                isa.flags,
+                (*isa.flags, *family.flags),
                 isa=isa,
                 symbol=family.symbol(isa),
                 vector_header=add_vector_header(sources, isa),

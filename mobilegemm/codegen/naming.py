@@ -11,6 +11,13 @@ HEADER = f"{DEFAULT_NAME}.h"
 _WORDS = re.compile(r'/\*.*?\*/|"(?:\\.|[^"\\\n])*"|(\w+)', re.S)
 
 
+def c_string(text: str) -> str:
+    """A literal for any text. What `--name` would replace is escaped too."""
+    unsafe = rb"[^\w/:. -]|(?<=mg|MG)_|(?<=mobilegemm)\."
+    escaped = re.sub(unsafe, lambda match: rb"\%03o" % match[0][0], text.encode())
+    return f'"{escaped.decode()}"'
+
+
 def renamed(sources: Sources, options: Options) -> Sources:
     """Replaces `mg` in every symbol and macro, and the public header's file name."""
     if options.name == DEFAULT_NAME:

@@ -40,7 +40,7 @@ def general_functions(options: Options) -> frozenset[str]:
 
 
 def is_needed(operation: Operation, recipe: Recipe) -> bool:
-    if operation.optional or not recipe.options.workload:
+    if operation.optional or recipe.options.only_layers is None:
         return operation.wanted(recipe)
     called = general_functions(recipe.options)
     if "mg_gru_create" in called:

@@ -26,6 +26,7 @@ class Family:
     depends_on: Callable[[Isa], Hashable]
     """Tiers that agree on this share the oldest one's code."""
     wanted: Callable[[Recipe], bool] = _always
+    flags: tuple[str, ...] = ()
 
     def providers(self, target: Target) -> dict[str, Isa]:
         """For each tier's name, the tier whose kernels it runs."""

@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Callable
-from importlib.util import find_spec
 from typing import NamedTuple
 
 from mobilegemm.devices import adb
@@ -12,8 +11,6 @@ from mobilegemm.spec.target import ANDROID_ABIS, load_targets
 from mobilegemm.toolchain.cache import cache_folder, cached, digest
 from mobilegemm.toolchain.tools import bundled_tools, ndk_tools
 from mobilegemm.toolchain.tvm import tvm_version
-
-_INSTALL_ONNX = "missing: pip install 'mobilegemm[onnx]'"
 
 
 class Finding(NamedTuple):
@@ -65,7 +62,6 @@ def findings() -> list[Finding]:
         Finding("every build", f"the cache in {cache_folder()}", cache_problem, essential=True),
         Finding("--toolchain ndk", "the Android NDK", _problem(ndk_tools)),
         Finding("--toolchain tvm", "apache-tvm", _problem(tvm_version)),
-        Finding("an .onnx workload", "onnx", "" if find_spec("onnx") else _INSTALL_ONNX),
         *_emulators(),
         *_phones(),
     ]

@@ -8,7 +8,7 @@ from mobilegemm.errors import InputError
 from mobilegemm.measure.job import Settings
 from mobilegemm.measure.runner import Runner
 from mobilegemm.measure.search import Knobs
-from mobilegemm.measure.trials import workload_trial
+from mobilegemm.measure.trials import model_trial, workload_trial
 from mobilegemm.measure.tune import Space
 from mobilegemm.spec.isa import Isa
 from mobilegemm.spec.target import Schedule, Target
@@ -17,6 +17,8 @@ from mobilegemm.spec.workload import EmbeddingLayer, Layer, Workload
 
 _DEPTHS = (32, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 2048)
 _BLOCKS_KB = (8, 16, 32, 64, 128, 192, 256, 384, 512, 1024, 2048)
+_MODEL_KNOBS = ("pipeline", "block_kb")
+"""A model's tiles are fixed when it is compiled."""
 _THREADS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
 
 
@@ -58,10 +60,13 @@ def cpu_space(runner: Runner, threads: int) -> Space:
     schedules = recipe.schedules(isa)
     schedule = schedules.get(key.core, schedules["generic"])
     knobs = cpu_knobs(target, isa, schedule)
+    settings, workload = partial(cpu_settings, tier, threads), recipe.options.workload
+    if workload:
+        trial = workload_trial(runner, cpu_layers(workload), settings)
+    else:
+        trial = model_trial(runner, settings)
+        knobs = {knob: choices for knob, choices in knobs.items() if knob in _MODEL_KNOBS}
     default = {knob: getattr(schedule, knob) for knob in knobs}
-    assert recipe.options.workload is not None
-    layers = cpu_layers(recipe.options.workload)
-    trial = workload_trial(runner, layers, partial(cpu_settings, tier, threads))
     cpus = sum(len(each.cpus) for each in hardware.clusters)
     counts = [count for count in _THREADS if count <= max(cpus, 1)]
     earlier = recipe.options.tuning.entries.get(key)

@@ -233,7 +233,14 @@ class Job:
 
         self.read(placed.pointer, check)
 
-    def time(self, samples: int, sample_ns: int, paced: bool = False, probe: str = "") -> None:
+    def time(
+        self,
+        samples: int,
+        sample_ns: int,
+        paced: bool = False,
+        probe: str = "",
+        any_status: bool = False,
+    ) -> None:
         """Repeats the main call, or the runner's own loop named `probe`.
 
         A sample is as many calls as fill `sample_ns`, or if `paced`, one call in each `sample_ns`.
@@ -242,7 +249,7 @@ class Job:
             self._call(probe, [], None)
         else:
             assert self._main is not None
-            self.call(self._main[0], **self._main[1])
+            self.call(self._main[0], (lambda status: None) if any_status else None, **self._main[1])
         self._write(_Do.TIME, samples, sample_ns, paced)
         self.timed_seconds += 2 * (samples + 10) * max(sample_ns, 1) / 1e9
 
@@ -253,6 +260,17 @@ class Job:
             self.clock_mhz = float(np.median(1000 * cycles / np.maximum(cycles_ns, 1)))
 
         self.checks.append(keep)
+
+    def after(self, action: Callable[[], object]) -> None:
+        """Has an action done as soon as the latest reply is checked."""
+        check = self.checks[-1]
+
+        def both(reply: bytes) -> str | None:
+            problem = check(reply)
+            action()
+            return problem
+
+        self.checks[-1] = both
 
     @property
     def slow_seconds(self) -> float:

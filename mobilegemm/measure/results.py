@@ -48,13 +48,28 @@ class Speed(Struct):
         return found
 
 
+class StepResult(Struct):
+    """One kernel of a model, or one loop of kernels, repeated by itself."""
+
+    summary: str
+    nodes: list[str]
+    multiply_adds: int
+    median_us: float
+    share_of_peak: float | None
+
+
 class LayerResult(Struct):
+    """A layer, or a whole model."""
+
     name: str
     operations: int
     arithmetic: Arithmetic
     problem: str = ""
     speed: Speed | None = None
     """There is none for a wrong result, or from an emulator."""
+    about: str = ""
+    """A model's shapes and precision."""
+    steps: list[StepResult] = field(default_factory=list)
 
     @property
     def verdict(self) -> str:

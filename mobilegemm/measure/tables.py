@@ -2,7 +2,10 @@
 
 from collections.abc import Callable
 
-from mobilegemm.measure.results import RunResult, Speed
+from mobilegemm.measure.results import LayerResult, RunResult, Speed, StepResult
+from mobilegemm.spec.text import printable
+
+_NODES_SHOWN = 3
 
 # Each gives None where it has nothing to say. A heading that starts with ">" is aligned right.
 _COLUMNS: dict[str, tuple[str, Callable[[Speed], float | None]]] = {
@@ -39,10 +42,38 @@ def heading(run: RunResult) -> str:
 
 def table(run: RunResult) -> tuple[list[str], list[list[str]]]:
     """The headings and the rows, without the columns that would be empty."""
-    columns = {"Layer": [layer.name for layer in run.layers]}
+    columns = {
+        "Model" if any(layer.about for layer in run.layers) else "Layer": [
+            layer.name for layer in run.layers
+        ]
+    }
     for name, (style, read) in _COLUMNS.items():
         values = [read(layer.speed) if layer.speed else None for layer in run.layers]
         if any(value is not None for value in values):
             columns[name] = ["" if value is None else format(value, style) for value in values]
     columns["Result"] = [layer.verdict for layer in run.layers]
     return list(columns), [list(row) for row in zip(*columns.values(), strict=True)]
+
+
+def profile_heading(model: LayerResult) -> str:
+    alone = sum(step.median_us for step in model.steps)
+    return f"The steps of {printable(model.name)}, slowest first. Timed alone, they add up to {alone:.2f} us."
+
+
+def step_name(step: StepResult) -> str:
+    more = len(step.nodes) - _NODES_SHOWN
+    return ", ".join(step.nodes[:_NODES_SHOWN]) + (f" and {more} more" if more > 0 else "")
+
+
+def profile(model: LayerResult) -> tuple[list[str], list[list[str]]]:
+    whole = sum(step.median_us for step in model.steps)
+    rows = [
+        [
+            *(str(number), f"{step.median_us:.3f}", f"{step.median_us / whole:.1%}"),
+            f"{step.multiply_adds:,}" if step.multiply_adds else "",
+            "" if step.share_of_peak is None else f"{step.share_of_peak:.0%}",
+            *(step_name(step), step.summary),
+        ]
+        for number, step in sorted(enumerate(model.steps, 1), key=lambda pair: -pair[1].median_us)
+    ]
+    return [">Step", ">us", ">Share", ">Multiply-adds", ">Of peak", "Nodes", "Kernel"], rows

@@ -4,7 +4,9 @@ import statistics
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 
+from mobilegemm.measure.case import Case
 from mobilegemm.measure.job import Job, Settings
+from mobilegemm.measure.model.cases import model_checks
 from mobilegemm.measure.runner import Runner
 from mobilegemm.measure.search import Trial
 from mobilegemm.measure.workload import layer_case
@@ -12,6 +14,7 @@ from mobilegemm.spec.tuning import Values
 from mobilegemm.spec.workload import Layer
 
 _SAMPLES, _SAMPLE_NS = 5, 400_000
+_CHECKED_FRAMES = 3
 _SMALL_BYTES = 32 << 20
 
 
@@ -22,7 +25,22 @@ def workload_trial(
     cases = [layer_case(layer, runner.build.recipe.options) for layer in layers]
     # Each start of the runner is slow on a phone, so candidates go together if memory allows.
     together = 4 if sum(layer.cost.bytes for layer in layers) <= _SMALL_BYTES else 1
+    return _trial(runner, cases, [layer.calls for layer in layers], together, settings)
 
+
+def model_trial(runner: Runner, settings: Callable[[Values], Settings]) -> Trial:
+    """A candidate's time is that of one call of each model."""
+    cases = [check.case(_CHECKED_FRAMES) for check in model_checks(runner.build.recipe.options)]
+    return _trial(runner, cases, [1] * len(cases), 4, settings)
+
+
+def _trial(
+    runner: Runner,
+    cases: Sequence[Case],
+    calls: Sequence[int],
+    together: int,
+    settings: Callable[[Values], Settings],
+) -> Trial:
     @lru_cache(together)
     def prepared(values: tuple[tuple[str, int | str], ...]) -> list[Job]:
         """Kept, since computing the reference takes longer than the run."""
@@ -38,10 +56,10 @@ def workload_trial(
 
         def result(own: list[Job]) -> float | str:
             total = 0.0
-            for layer, job in zip(layers, own, strict=True):
+            for case, count, job in zip(cases, calls, own, strict=True):
                 if problems[job]:
-                    return f"layer {layer.name!r}: {problems[job]}"
-                total += layer.calls * statistics.median(job.samples)
+                    return f"layer {case.name!r}: {problems[job]}"
+                total += count * statistics.median(job.samples)
             return total
 
         return list(map(result, jobs))

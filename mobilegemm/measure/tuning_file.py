@@ -6,6 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import asdict
 
+from mobilegemm.compiler.model import read_model
 from mobilegemm.errors import InputError
 from mobilegemm.spec.recipe import Options
 from mobilegemm.spec.tuning import Entry, Tuning, read_tuning
@@ -15,11 +16,11 @@ from mobilegemm.toolchain.files import lock_for, require_plain, write_files
 
 def question(options: Options, threads: int) -> str:
     """A digest of what a search times. Layers' names and the values of weights don't count."""
-    assert options.workload is not None
-    layers = [
+    layers: list[object] = [
         (layer.type, asdict(layer) | {"name": None, "weights": None})
-        for layer in options.workload.layers
+        for layer in (options.workload.layers if options.workload else ())
     ]
+    layers += [str(read_model(file).graph) for file in options.models]
     return digest(repr(layers), options.precision, options.toolchain, str(threads))[:12]
 
 

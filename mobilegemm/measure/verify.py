@@ -8,7 +8,7 @@ from mobilegemm.measure.case import Case
 from mobilegemm.measure.job import Settings
 from mobilegemm.measure.runner import Runner
 from mobilegemm.measure.suites import suites
-from mobilegemm.measure.workload import workload_checks
+from mobilegemm.measure.workload import on_every_schedule, workload_cases
 from mobilegemm.spec.recipe import Recipe
 
 # Each crash starts the runner again, which is slow on a phone. A tier is given up at its first
@@ -32,12 +32,14 @@ class TierResult:
     """False for a tier that the device lacks."""
     skipped: int = 0
     """Cases that were left after too many hangs or crashes."""
+    findings: tuple[str, ...] = ()
+    """What was learnt of the failures' causes."""
 
 
 def builtin_checks(recipe: Recipe) -> dict[str, list[Case]]:
     """By tier. Kernels that tiers share are checked under the oldest of them."""
     if recipe.options.workload:
-        return workload_checks(recipe)
+        return on_every_schedule(recipe, workload_cases(recipe.options))
     return {
         isa.name: [
             case

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from mobilegemm.measure import model
 from mobilegemm.measure.case import Case
 from mobilegemm.measure.cases.embedding import Bag, Lookup
 from mobilegemm.measure.cases.gemm import Gemm, Linear
@@ -79,12 +78,7 @@ def _embedding(layer: EmbeddingLayer, precision: str) -> Lookup:
 
 
 def layer_case(layer: Layer, options: Options) -> Case:
-    """The layer at its own sizes, through the general C API, on random data.
-
-    On the CPU, a model's layer goes through its own function instead, with its own weights.
-    """
-    if options.model and options.backend == "cpu":
-        return model.usual_call(layer, options).case(layer.name)
+    """The layer at its own sizes, through the general C API, on random data."""
     match layer:
         case GemmLayer():
             return _gemm(layer).case(name=layer.name)
@@ -104,10 +98,9 @@ def workload_cases(options: Options) -> list[Case]:
     return [layer_case(layer, options) for layer in layers]
 
 
-def workload_checks(recipe: Recipe) -> dict[str, list[Case]]:
-    """By tier: every layer, and again as on each core that is tuned or has loops of its own."""
+def on_every_schedule(recipe: Recipe, cases: list[Case]) -> dict[str, list[Case]]:
+    """By tier: every case, and again as on each core that is tuned or has loops of its own."""
     options, target = recipe.options, recipe.target
-    cases = model.checks(options) if options.model else workload_cases(options)
     owners = {core.pipeline: name for name, core in reversed(target.cores.items())}
     in_order = [owners[pipeline] for pipeline in target.pipelines if pipeline != "generic"]
     checks = {}

@@ -46,6 +46,12 @@ def _tier_cap() -> int:
     return tier_ids().get(name, 0)
 
 
+def _checked_threads(n: int) -> int:
+    if not 1 <= operator.index(n) <= MOST_THREADS:
+        raise ValueError(f"n is {n}, but must be from 1 to {MOST_THREADS}")
+    return n
+
+
 class Library:
     """Functions go by their default names here, whatever the library's prefix."""
 
@@ -57,8 +63,8 @@ class Library:
             for name in whole_api().functions
         }
         table = (ctypes.c_void_p * len(self._addresses))(*self._addresses.values())
-        self._session = shim.Session(table)
-        self.context = self._session.context
+        self.session = shim.Session(table)
+        self.context = self.session.context
         self.context.tier = _tier_cap()
         chosen = ctypes.c_int()
         status = self.function("mg_tier_selected")(self.context, ctypes.byref(chosen))
@@ -69,7 +75,10 @@ class Library:
                 "`mobilegemm targets` lists the host's"
             )
         self.tier = next(name for name, value in tier_ids().items() if value == chosen.value)
-        weakref.finalize(self, _close, self._session).atexit = False
+        weakref.finalize(self, _close, self.session).atexit = False
+
+    def has(self, name: str) -> bool:
+        return bool(self._addresses[name])
 
     def function(self, name: str) -> Any:
         if name not in self._functions:
@@ -94,7 +103,7 @@ class Library:
         """See `shim.bind`."""
         address = handle.address if handle else None
         kept = (self, handle, keep)
-        return shim.bind(self._session, operation, general, address, values, kept, keywords)
+        return shim.bind(self.session, operation, general, address, values, kept, keywords)
 
     def tuned_threads(self) -> int:
         threads = ctypes.c_int()
@@ -102,15 +111,33 @@ class Library:
         return threads.value
 
     def set_num_threads(self, n: int) -> None:
-        if not 1 <= operator.index(n) <= MOST_THREADS:
-            raise ValueError(f"n is {n}, but must be from 1 to {MOST_THREADS}")
-        pool = Handle(self, "mg_pool", n) if n > 1 else None
-        shim.load_shim().replace_pool(ctypes.byref(self._session), pool, pool and pool.address)
+        pool = Handle(self, "mg_pool", n) if _checked_threads(n) > 1 else None
+        shim.load_shim().replace_pool(ctypes.byref(self.session), pool, pool and pool.address)
 
 
+class _PackageThreads:
+    """The count that `mobilegemm.set_num_threads` gave, for the libraries that the package builds."""
+
+    def __init__(self) -> None:
+        self._count, self._libraries = 1, weakref.WeakSet[Library]()
+
+    def set(self, n: int) -> None:
+        self._count = _checked_threads(n)
+        for library in list(self._libraries):
+            library.set_num_threads(n)
+
+    def applied_to(self, library: Library) -> Library:
+        self._libraries.add(library)
+        library.set_num_threads(self._count)
+        return library
+
+
+PACKAGE_THREADS = _PackageThreads()
 _DEFAULT: dict[None, Library] = {}
 
 
 def default_library() -> Library:
     """The general host library, built on first use. Threads that race here all get the same one."""
-    return _DEFAULT.get(None) or _DEFAULT.setdefault(None, Library(host_library()))
+    if None in _DEFAULT:
+        return _DEFAULT[None]
+    return _DEFAULT.setdefault(None, PACKAGE_THREADS.applied_to(Library(host_library())))

@@ -1,136 +1,222 @@
-"""The layers of a library that was built from a model."""
+"""An instance of a compiled model."""
 
 import ctypes
-import itertools
-import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+import json
+import sys
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from mobilegemm.runtime import arrays
-from mobilegemm.runtime.embedding import checked_ids
-from mobilegemm.runtime.gru import checked_lengths
-from mobilegemm.runtime.layer import Layer
+from mobilegemm.runtime import arrays, shim
 from mobilegemm.runtime.library import Handle, Library
-from mobilegemm.runtime.native import struct
-from mobilegemm.spec.api import whole_api
+from mobilegemm.runtime.native import check
+from mobilegemm.runtime.vectorcall import Forwarder
 from mobilegemm.spec.checks import Array, checked_input, require_shape
 
-_Run = Callable[..., Any]
+_LONG_CALL = 2_000_000
+"""Multiply-adds from which a call lets other Python threads run."""
+_POINTER, _OBJECT, _SIZE = ctypes.c_void_p, ctypes.py_object, ctypes.c_ssize_t
 
 
-def _dense(name: str, value: object, dtype: Any, *shape: int | str) -> Array:
-    array = checked_input(name, value, dtype)
-    require_shape(name, array, *shape)
-    return np.ascontiguousarray(array)
+class Port(NamedTuple):
+    """An input, an output or a state."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    def checked(self, value: object) -> Array:
+        array = checked_input(self.name, value, self.dtype)
+        require_shape(self.name, array, *self.shape)
+        return np.asarray(array, order="C")
 
 
-def _deliver(result: Array, out: object) -> Array:
-    if out is None:
-        return result
-    target = arrays.checked_output("out", out, result.dtype, result.shape)
-    target[...] = result
-    return target
+class _Port(ctypes.Structure):
+    """`port` in `templates/model/model_shim.c`."""
+
+    _fields_ = (
+        ("name", _OBJECT),
+        *((name, _SIZE) for name in ("kind", "shift", "rank")),
+        ("shape", ctypes.POINTER(_SIZE)),
+    )
 
 
-def _rows_form(inputs: int, outputs: int, dtype: np.dtype[Any], kind: str) -> _Run:
-    def rows(run: _Run, x: object, out: object = None, x_zero: Any = None) -> Any:
-        array = checked_input("x", x, dtype)
-        arrays.layer_shape("x", array, inputs, outputs)
-        if (x_zero is None) == (kind == "quantized_with_zero"):
-            raise TypeError(f"this layer {'needs' if x_zero is None else 'takes no'} x_zero")
-        if x_zero is not None:
-            if not np.iinfo(dtype).min <= operator.index(x_zero) <= np.iinfo(dtype).max:
-                raise ValueError(f"x_zero is {x_zero}, but must fit in {dtype}")
-            x_zero = np.asarray(x_zero, dtype)
-        return _deliver(run(np.ascontiguousarray(array), None, x_zero), out)
+class _Binding(ctypes.Structure):
+    """`model_binding` in the same file."""
 
-    return rows
+    _fields_ = (
+        *(("session", _POINTER), ("instance", _POINTER), ("general", _OBJECT), ("out", _OBJECT)),
+        *((name, _SIZE) for name in ("index", "inputs", "outputs", "is_long")),
+        ("ports", ctypes.POINTER(_Port)),
+    )
 
 
-def _lookup_form(rows: int, dtype: np.dtype[Any]) -> _Run:
-    def lookup(run: _Run, ids: object, out: object = None) -> Any:
-        return _deliver(run(checked_ids(ids, rows, negative=True).astype(dtype, "C"), None), out)
+class _Instance:
+    """Takes the calls that the shim declines: it explains what is wrong, or tidies the arrays."""
 
-    return lookup
+    def __init__(self, library: Library, index: int, about: Mapping[str, Any]) -> None:
+        self.library, self.index = library, index
+        self.handle = Handle(library, "mg_model", library.context)
+        self.inputs, self.outputs, self.states = (
+            tuple(
+                Port(sys.intern(x["name"]), tuple(x["shape"]), np.dtype(x["type"]))
+                for x in about[key]
+            )
+            for key in ("inputs", "outputs", "states")
+        )
+        self.is_long = about["multiply_adds"] >= _LONG_CALL
 
+    def call(self, name: str, *arguments: object) -> None:
+        """A short model has no lock of its own, so it keeps hold of Python's."""
+        function = self.library.function(name)
+        holding = ctypes.PYFUNCTYPE(function.restype, *function.argtypes)
+        check(
+            (function if self.is_long else holding(shim.address(function)))(
+                self.handle.address, *arguments
+            )
+        )
 
-def _gru_form(inputs: int, outputs: int, directions: int, batch_first: bool) -> _Run:
-    def gru(
-        run: _Run, x: object, h0: object = None, lengths: Any = None, out: object = None
-    ) -> Any:
-        frames = _dense("x", x, np.float32, *("BT" if batch_first else "TB"), inputs)
-        batch = frames.shape[not batch_first]
-        if h0 is not None:
-            h0 = _dense("h0", h0, np.float32, directions, batch, outputs // directions)
-        if lengths is not None:
-            lengths = checked_lengths(lengths, frames.shape[batch_first], batch)
-        y, h = run(frames, h0, lengths, None)
-        return _deliver(y, out), h
+    def _run(self, values: Sequence[object]) -> list[Array]:
+        given = [port.checked(value) for port, value in zip(self.inputs, values, strict=True)]
+        results = [np.empty(port.shape, port.dtype) for port in self.outputs]
+        addresses = [array.ctypes.data for array in given + results]
+        self.call("mg_model_call", self.index, (_POINTER * (len(addresses) + 1))(*addresses), None)
+        return results
 
-    return gru
-
-
-def _step_form(inputs: int, hidden: int) -> _Run:
-    def step(run: _Run, x: object, h: object, out: object = None) -> Any:
-        frame = _dense("x", x, np.float32, "B", inputs)
-        state = arrays.checked_output("h", h, np.float32, (1, len(frame), hidden))
-        updated = state.copy()
-        y = _deliver(run(frame, updated, None), out)
-        state[...] = updated
-        return y
-
-    return step
-
-
-class ModelLayer(Layer):
-    """One of a model's layers. It is called like the general layer of its kind."""
-
-    def __init__(self, library: Library, model: Handle, index: int, about: Any) -> None:
-        self.name, self.identifier = about.name.decode(), about.identifier.decode()
-        kinds = {m.value: m.name for m in whole_api().enums["mg_layer_kind"]}
-        self.kind = kinds[about.kind].removeprefix("MG_KIND_").lower()
-        self.inputs, self.outputs = sizes = about.inputs, about.outputs
-        types = [np.dtype(name.decode()) for name in (about.input_type, about.output_type)]
-        codes = [ord(dtype.kind) << 8 | dtype.itemsize.bit_length() - 1 for dtype in types]
-        values: Sequence[int] = (index, *sizes, *codes, about.kind, about.batch_first)
-        if self.kind.startswith("gru"):
-            directions = 2 if self.kind == "gru_bidirectional" else 1
-            general = _gru_form(*sizes, directions, about.batch_first)
-            self.__call__ = library.bind("model_gru", general, model, values)
-        elif self.kind == "embedding":
-            general = _lookup_form(about.table_rows, types[0])
-            self.__call__ = library.bind("model_rows", general, model, values)
+    def by_position(self, *values: object, out: Any = None) -> Any:
+        if len(values) != len(self.inputs):
+            names = ", ".join(port.name for port in self.inputs)
+            raise TypeError(
+                f"this model takes {len(self.inputs)} arrays ({names}), not {len(values)}"
+            )
+        single = len(self.outputs) == 1
+        if out is None:
+            results = self._run(values)
         else:
-            general = _rows_form(*sizes, types[0], self.kind)
-            self.__call__ = library.bind("model_rows", general, model, values)
-        if self.kind == "gru":
-            self.step = library.bind("model_step", _step_form(*sizes), model, values)
+            if not single and not (isinstance(out, tuple | list) and len(out) == len(self.outputs)):
+                raise TypeError(f"out must be a tuple of {len(self.outputs)} arrays")
+            pairs = zip(self.outputs, [out] if single else out, strict=True)
+            results = [
+                arrays.checked_output(f"out for {p.name}", x, p.dtype, p.shape) for p, x in pairs
+            ]
+            if any(np.shares_memory(x, y) for n, x in enumerate(results) for y in results[:n]):
+                raise ValueError("two of the arrays in out overlap")
+            for target, result in zip(results, self._run(values), strict=True):
+                target[...] = result
+        return results[0] if single else tuple(results)
+
+    def by_name(self, inputs: Mapping[str, object]) -> dict[str, Array]:
+        results = self._run(_in_order(inputs, self.inputs, "inputs"))
+        return {port.name: result for port, result in zip(self.outputs, results, strict=True)}
+
+    def bind(self, name: str, entry: str, general: Callable[..., Any]) -> Any:
+        ports = [
+            _Port(
+                p.name,
+                ord(p.dtype.kind),
+                p.dtype.itemsize.bit_length() - 1,
+                len(p.shape),
+                (_SIZE * (len(p.shape) + 1))(*p.shape),
+            )
+            for p in self.inputs + self.outputs
+        ]
+        binding = _Binding(
+            *(
+                ctypes.addressof(self.library.session),
+                self.handle.address,
+                general,
+                sys.intern("out"),
+            ),
+            *(self.index, len(self.inputs), len(self.outputs), self.is_long),
+            (_Port * (len(ports) + 1))(*ports),
+        )
+        return shim.make_builtin(name, entry, binding)
+
+
+def _in_order(values: object, ports: Sequence[Port], kind: str) -> list[Any]:
+    if not isinstance(values, Mapping):
+        raise TypeError(f"the {kind} are a {type(values).__name__}, but must be a dict by name")
+    names = [port.name for port in ports]
+    if set(values) != set(names):
+        raise ValueError(f"the {kind} are {list(values)}, but must be {names}")
+    return [values[name] for name in names]
+
+
+def _taking_turns(function: Callable[..., Any], lock: Any) -> Callable[..., Any]:
+    def locked(*arguments: object, **keywords: object) -> Any:
+        with lock:
+            return function(*arguments, **keywords)
+
+    return locked
+
+
+class Model(Forwarder):
+    """One instance, with its own states. Threads that share one take turns.
+
+    `model(*inputs, out=None)` gives one array or a tuple, and `model.run(inputs)` goes from a dict
+    to a dict. `inputs`, `outputs` and `states` list the names, shapes and types.
+    """
+
+    run: Callable[[Mapping[str, Array]], dict[str, Array]]
+
+    def __init__(
+        self, library: Library, index: int, about: Mapping[str, Any], first_state: int
+    ) -> None:
+        self._instance = instance = _Instance(library, index, about)
+        self._first_state, self._lock = first_state, threading.Lock()
+        self.name: str = about["name"]
+        self.inputs, self.outputs, self.states = instance.inputs, instance.outputs, instance.states
+        calls = (
+            instance.bind("model", "call_model", instance.by_position),
+            instance.bind("run", "run_model", instance.by_name),
+        )
+        self.__call__, self.run = (
+            _taking_turns(x, self._lock) if instance.is_long else x for x in calls
+        )
+
+    def reset(self) -> None:
+        """Sets every state to zero."""
+        with self._lock:
+            self._instance.call("mg_model_reset")
+
+    def _move_states(self, function: str, values: Sequence[Array]) -> None:
+        for number, array in enumerate(values, self._first_state):
+            self._instance.call(function, number, array.ctypes.data, array.nbytes)
+
+    def get_state(self) -> dict[str, Array]:
+        """A copy of each state, as the model's file lays it out."""
+        values = {port.name: np.empty(port.shape, port.dtype) for port in self.states}
+        with self._lock:
+            self._move_states("mg_model_get_state", list(values.values()))
+        return values
+
+    def set_state(self, states: Mapping[str, Array]) -> None:
+        """Restores what `get_state` gave."""
+        given = zip(self.states, _in_order(states, self.states, "states"), strict=True)
+        values = [port.checked(value) for port, value in given]
+        if any(x.dtype == np.int64 and (x != x.astype(np.int32)).any() for x in values):
+            raise ValueError("a state holds an integer that needs more than 32 bits")
+        with self._lock:
+            self._move_states("mg_model_set_state", values)
 
     def __repr__(self) -> str:
-        return f"<{self.kind} layer {self.name!r}: {self.inputs} to {self.outputs}>"
+        inputs, outputs = (", ".join(port.name for port in x) for x in (self.inputs, self.outputs))
+        return f"<Model {self.name!r}: ({inputs}) to ({outputs})>"
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Model can't be pickled or copied; compile it again, and use set_state")
 
 
-class Layers(Mapping[str, ModelLayer]):
-    """A model's layers in order, by their nodes' names. Their identifiers find them too."""
-
-    def __init__(self, library: Library) -> None:
-        model = Handle(library, "mg_model", library.context)
-        self._by_name: dict[str, ModelLayer] = {}
-        about = struct("mg_layer")()
-        for index in itertools.count():
-            if library.function("mg_model_layer")(index, ctypes.byref(about)):
-                break
-            layer = ModelLayer(library, model, index, about)
-            self._by_name[layer.name] = layer
-        self._by_any = {x.identifier: x for x in self._by_name.values()} | self._by_name
-
-    def __getitem__(self, name: str) -> ModelLayer:
-        return self._by_any[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._by_name)
-
-    def __len__(self) -> int:
-        return len(self._by_name)
+def models_in(library: Library) -> dict[str, Model]:
+    """A new instance of each."""
+    if not library.has("mg_model_description"):
+        if library.has("mg_model_create"):
+            raise ValueError("this library holds a model's separate layers; build it again")
+        return {}
+    models, states = {}, 0
+    for index, about in enumerate(json.loads(library.function("mg_model_description")())["models"]):
+        models[about["name"]] = Model(library, index, about, states)
+        states += len(about["states"])
+    return models

@@ -7,14 +7,14 @@ from typing import Any
 
 import mobilegemm
 from mobilegemm.runtime.layer import Layer
-from mobilegemm.runtime.library import Library, default_library
+from mobilegemm.runtime.library import PACKAGE_THREADS, Library, default_library
 from mobilegemm.runtime.loading import open_library
-from mobilegemm.runtime.model import Layers
+from mobilegemm.runtime.model import Model, models_in
 
 
 def set_num_threads(n: int) -> None:
     """Lets large calls use up to `n` threads, from 1 to 256. The default is 1."""
-    default_library().set_num_threads(n)
+    PACKAGE_THREADS.set(n)
 
 
 def tuned_threads() -> int:
@@ -39,12 +39,21 @@ class Loaded:
         return self._library.tier
 
     @functools.cached_property
-    def layers(self) -> Layers:
-        """A model's layers by name. The first use packs their weights."""
-        return Layers(self._library)
+    def models(self) -> dict[str, Model]:
+        """An instance of each model, by its name."""
+        return models_in(self._library)
+
+    @property
+    def model(self) -> Model:
+        if len(self.models) != 1:
+            names = "".join(f" .models[{name!r}]" for name in self.models)
+            raise ValueError(
+                f"this library has {len(self.models)} models{names and '; use'}{names}"
+            )
+        return next(iter(self.models.values()))
 
     def __getattr__(self, name: str) -> Any:
-        if name not in mobilegemm.__all__:
+        if name not in mobilegemm.__all__ or name == "compile":
             raise AttributeError(f"this library has no attribute {name!r}")
         library, value = self._library, getattr(mobilegemm, name)
         if isinstance(value, type) and issubclass(value, Layer):

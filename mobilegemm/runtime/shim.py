@@ -79,11 +79,17 @@ def load_shim() -> ctypes.PyDLL:
 
 
 @cache
-def _definition(operation: str) -> int:
+def _definition(name: str, entry: str) -> int:
     """Builtins point to it, and some outlive this module at exit, so it is never freed."""
-    made = _MethodDef(operation.encode(), address(load_shim().dispatch), _FASTCALL_WITH_KEYWORDS)
+    made = _MethodDef(name.encode(), address(getattr(load_shim(), entry)), _FASTCALL_WITH_KEYWORDS)
     python_function("Py_IncRef", None, _OBJECT)(made)
     return ctypes.addressof(made)
+
+
+def make_builtin(name: str, entry: str, binding: ctypes.Structure) -> Any:
+    """A builtin that calls one of the shim's entry points, and hands it the binding."""
+    make = python_function("PyCFunction_NewEx", _OBJECT, _POINTER, _OBJECT, _POINTER)
+    return make(_definition(name, entry), np.frombuffer(memoryview(binding), np.uint8), None)
 
 
 def bind(
@@ -123,8 +129,7 @@ def bind(
             **fields,
         )
         binding.keep = (session, keep)
-        make = python_function("PyCFunction_NewEx", _OBJECT, _POINTER, _OBJECT, _POINTER)
-        return make(_definition(operation), np.frombuffer(memoryview(binding), np.uint8), None)
+        return make_builtin(operation, "dispatch", binding)
 
     unchecked = builtin(positional=len(names))
 

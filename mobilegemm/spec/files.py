@@ -55,7 +55,7 @@ def _advice(message: str, model: type) -> str:
     """What would have been right, for a mistake in one of the model's own keys."""
     hints = {field.name: field.type for field in msgspec.structs.fields(model)}
     if re.fullmatch(r"Object contains unknown field `[^`]*`", message):
-        return f"; the keys are {', '.join(name for name in hints if name != 'weights')}"
+        return f"; the keys are {', '.join(hints)}"
     if message == "Object missing required field `format`":
         return "; start the file with `format = 1`"
     key = re.search(r" - at `(\w+)`\Z", message)

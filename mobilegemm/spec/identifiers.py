@@ -23,10 +23,11 @@ class Distinct:
         return name
 
 
-def identifiers(labels: list[tuple[str, str]]) -> list[str]:
+def identifiers(labels: list[tuple[str, str]], reserved_end: str = "") -> list[str]:
     """A lower-case word for each (text, fallback), to go after a prefix.
 
     They differ in more than underscores, so they stay distinct in upper case and in camel case.
+    None has `reserved_end` as its last part.
     """
     distinct = Distinct(lambda name: name.replace("_", ""))
 
@@ -34,7 +35,8 @@ def identifiers(labels: list[tuple[str, str]]) -> list[str]:
         letters = (c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))
         return "_".join(re.findall("[a-z0-9]+", "".join(letters).lower()))[-_LONGEST:].strip("_")
 
-    return [distinct.take(plain(text) or fallback) for text, fallback in labels]
+    words = (plain(text) or fallback for text, fallback in labels)
+    return [distinct.take(word + "_1" * word.endswith(f"_{reserved_end}")) for word in words]
 
 
 def camel_case(identifier: str) -> str:

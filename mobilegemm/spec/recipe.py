@@ -2,9 +2,11 @@
 
 import re
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from mobilegemm.errors import InputError
 from mobilegemm.spec.isa import Isa
+from mobilegemm.spec.model import ModelFile
 from mobilegemm.spec.precisions import Precision
 from mobilegemm.spec.target import Schedule, Target
 from mobilegemm.spec.tuning import Tuning
@@ -25,6 +27,12 @@ class Options:
     backend: str = "cpu"
     """Where `verify`, `bench` and `tune` run the layers."""
     workload: Workload | None = None
+    models: tuple[ModelFile, ...] = ()
+    profile: bool = False
+    """Whether each step of a model can be run alone, to be timed."""
+    data: Path | None = None
+    frames: int | None = None
+    """With `data`, what a model is checked on."""
     precision: Precision = "f32"
     tuning: Tuning = field(default_factory=Tuning)
 
@@ -36,6 +44,13 @@ class Options:
             )
         if self.name.lower() in _SYSTEM_NAMES.split():
             raise InputError(f"--name {self.name!r} is taken by the system; choose another")
+        names = [model.name for model in self.models]
+        if repeated := [name for name in names if names.count(name) > 1]:
+            raise InputError(f"two models are named {repeated[0]!r}; rename one of the files")
+        if self.models and self.backend != "cpu":
+            raise InputError("a model runs on the CPU, so it can't go with --backend opencl")
+        if self.models and self.precision != "f32":
+            raise InputError(f"a model is compiled in float32, so it can't be {self.precision}")
 
     @property
     def prefix(self) -> str:
@@ -43,17 +58,19 @@ class Options:
         return "mg" if self.name == DEFAULT_NAME else self.name
 
     @property
-    def model(self) -> bool:
-        """Whether the library holds a model's weights, and a function for each of its layers."""
-        return self.workload is not None and self.workload.is_model
-
-    @property
     def only_layers(self) -> tuple[Layer, ...] | None:
         """Those that the library's kernels are cut down to, or None if it holds them all.
 
         The OpenCL calls take the general ones' structures, and share their checks.
         """
-        return self.workload.layers if self.workload and not self.opencl else None
+        if self.opencl or not (self.workload or self.models):
+            return None
+        return self.workload.layers if self.workload else ()
+
+    @property
+    def title(self) -> str:
+        """Of its workload or its models."""
+        return self.workload.name if self.workload else " + ".join(x.name for x in self.models)
 
     def precision_of(self, layer: WeightedLayer) -> Precision:
         """A layer that states its own precision keeps it."""

@@ -26,6 +26,9 @@ class FloatVector:
     at_least: str = "vf_select(x < limit, limit, x)"
     at_most: str = "vf_select(x > limit, limit, x)"
     divide: str = "return a / b;"
+    sqrt: str = (
+        "for (int lane = 0; lane < LANES; lane++) x[lane] = __builtin_sqrtf(x[lane]);\nreturn x;"
+    )
     load_part: str = "return (vf)quad_load_part(p, n);"
     store_part: str = "quad_store_part(p, (quad)x, n);"
     load_quads: str = "(void)stride;\nreturn vf_load(p);"
@@ -46,6 +49,7 @@ NEON_A64 = FloatVector(
     madd_lane="vfmaq_laneq_f32(sum, a, b, lane)",
     at_least="vmaxq_f32(x, limit)",
     at_most="vminq_f32(x, limit)",
+    sqrt="return vsqrtq_f32(x);",
     load_half="vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(p)))",
     store_half="vst1_u16(p, vreinterpret_u16_f16(vcvt_f16_f32(x)))",
 )
@@ -62,6 +66,11 @@ NEON_A32 = replace(
     "inverse *= vrecpsq_f32(b, inverse);\n"
     "inverse *= vrecpsq_f32(b, inverse);\n"
     "return a * inverse;",
+    sqrt="vf inverse = vrsqrteq_f32(x);\n"
+    "inverse *= vrsqrtsq_f32(x * inverse, inverse);\n"
+    "inverse *= vrsqrtsq_f32(x * inverse, inverse);\n"
+    "const vf root = x * inverse, better = root + (x - root * root) * (inverse * 0.5f);\n"
+    "return vf_select((x == 0.0f) | (x == __builtin_inff()), x, better);",
     load_half="",
     store_half="",
 )
@@ -83,6 +92,7 @@ SSE = FloatVector(
     header="tmmintrin.h",
     at_least="_mm_max_ps(limit, x)",
     at_most="_mm_min_ps(limit, x)",
+    sqrt="return _mm_sqrt_ps(x);",
 )
 
 SSE_32 = replace(SSE, registers=8, rows=2, accumulators=4, in_flight=4)
@@ -98,6 +108,7 @@ AVX2 = FloatVector(
     madd="_mm256_fmadd_ps(a, b, sum)",
     at_least="_mm256_max_ps(limit, x)",
     at_most="_mm256_min_ps(limit, x)",
+    sqrt="return _mm256_sqrt_ps(x);",
     load_part="if (n < 4) return _mm256_zextps128_ps256(quad_load_part(p, n));\n"
     "if (n == 4) return _mm256_zextps128_ps256(quad_load(p));\n"
     "return _mm256_set_m128(quad_load_part(p + 4, n - 4), quad_load(p));",
@@ -119,6 +130,7 @@ AVX512 = FloatVector(
     madd="_mm512_fmadd_ps(a, b, sum)",
     at_least="_mm512_max_ps(limit, x)",
     at_most="_mm512_min_ps(limit, x)",
+    sqrt="return _mm512_sqrt_ps(x);",
     load_part="return _mm512_maskz_loadu_ps((__mmask16)((1u << n) - 1), p);",
     store_part="_mm512_mask_storeu_ps(p, (__mmask16)((1u << n) - 1), x);",
     load_quads="vf x = _mm512_castps128_ps512(quad_load(p));\n"

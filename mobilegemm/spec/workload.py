@@ -9,13 +9,6 @@ from msgspec import Meta, Struct
 from mobilegemm.spec.checks import ActivationName
 from mobilegemm.spec.gru import Direction
 from mobilegemm.spec.precisions import Precision
-from mobilegemm.spec.weights import (
-    DenseWeights,
-    EmbeddingWeights,
-    Origin,
-    QGemmWeights,
-    RecurrentWeights,
-)
 
 _Byte = Literal["uint8", "int8"]
 _Size = Annotated[int, Meta(ge=1, le=1 << 24)]
@@ -87,7 +80,6 @@ class DenseLayer(_Layer, frozen=True, kw_only=True, tag="dense"):
     bias: bool = True
     activation: ActivationName = "identity"
     precision: Precision | None = None
-    weights: DenseWeights | None = None
 
     @property
     def cost(self) -> Cost:
@@ -109,7 +101,6 @@ class QGemmLayer(_Layer, frozen=True, kw_only=True, tag="qgemm"):
     requant: Literal["none", "shift", "scale"] = "none"
     c_type: Literal["uint8", "int8", "int16", "int32"] = "int32"
     c_zero: _Zero = 0
-    weights: QGemmWeights | None = None
 
     @property
     def cost(self) -> Cost:
@@ -142,7 +133,6 @@ class GruLayer(_Layer, frozen=True, kw_only=True, tag="gru"):
     gate_activation: ActivationName = "sigmoid"
     batch_first: bool = False
     precision: Precision | None = None
-    weights: RecurrentWeights | None = None
 
     @property
     def directions(self) -> int:
@@ -170,7 +160,6 @@ class EmbeddingLayer(_Layer, frozen=True, kw_only=True, tag="embedding"):
     bags: _Size = 1
     id_type: Literal["int32", "int64"] = "int32"
     precision: Precision | None = None
-    weights: EmbeddingWeights | None = None
 
     @property
     def cost(self) -> Cost:
@@ -185,22 +174,7 @@ class EmbeddingLayer(_Layer, frozen=True, kw_only=True, tag="embedding"):
 
 WeightedLayer = DenseLayer | GruLayer | EmbeddingLayer
 """Those with float weights, which have a precision."""
-ModelLayer = WeightedLayer | QGemmLayer
-"""Those that can carry a model's weights."""
 Layer = GemmLayer | DenseLayer | QGemmLayer | GruLayer | EmbeddingLayer
-
-
-def origin_of(layer: Layer) -> Origin:
-    return Origin() if isinstance(layer, GemmLayer) or not layer.weights else layer.weights.origin
-
-
-class Left(NamedTuple):
-    """A node of a model that is not among its layers."""
-
-    node: str
-    operator: str
-    reason: str = ""
-    """Empty for an operator that never becomes a layer."""
 
 
 @dataclass(frozen=True)
@@ -209,9 +183,3 @@ class Workload:
     """Its file's name, without the suffix."""
     layers: tuple[Layer, ...]
     description: str = ""
-    left: tuple[Left, ...] = ()
-
-    @property
-    def is_model(self) -> bool:
-        """Whether its layers carry their weights."""
-        return all(getattr(layer, "weights", None) for layer in self.layers)

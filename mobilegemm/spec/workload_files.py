@@ -1,8 +1,7 @@
 """Finding and reading workloads."""
 
 import math
-from collections.abc import Callable, Collection
-from dataclasses import replace
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
@@ -11,6 +10,8 @@ from msgspec import Meta, Struct, structs
 from mobilegemm.errors import InputError
 from mobilegemm.resources import WORKLOADS
 from mobilegemm.spec.files import convert, read_toml
+from mobilegemm.spec.model import ModelFile
+from mobilegemm.spec.model_files import MODEL_SUFFIXES, listed_models
 from mobilegemm.spec.workload import Layer, Workload
 
 MOST_LAYERS = 1000
@@ -32,8 +33,6 @@ def _layer(path: Path, number: int, table: dict[str, Any]) -> Layer:
     if not isinstance(kind, str) or kind not in _TYPES:
         given = "" if kind is None else f", not {kind!a:.100}"
         raise InputError(f"{where}: `type` must be one of {', '.join(_TYPES)}{given}")
-    if "weights" in table:
-        raise InputError(f"{where}: `weights` can't be given here; use an .onnx file for that")
     layer: Layer = convert(table, _TYPES[kind], where)
     if mistake := layer.mistake():
         raise InputError(f"{where}: {mistake}")
@@ -59,43 +58,52 @@ def _sizes(layer: Layer) -> list[tuple[str, int]]:
     return [(key, value) for key, value in numbers if not key.endswith(("calls", "zero"))]
 
 
-def _read_toml(path: Path) -> Workload:
-    file = convert(read_toml(path, "workload file"), _File, path)
+def _workload(path: Path, keys: dict[str, Any]) -> Workload:
+    file = convert(keys, _File, path)
     layers: dict[str, Layer] = {}
     for number, table in enumerate(file.layer, 1):
         layer = _layer(path, number, table)
         if layers.setdefault(layer.name, layer) is not layer:
             raise InputError(f"{path}: layer {number}: `name` {layer.name!r} is already taken")
     _check_size(path, layers.values())
-    return Workload(path.stem, tuple(layers.values()), file.description)
-
-
-def _read_onnx(path: Path) -> Workload:
-    try:
-        from mobilegemm.spec.onnx_file import read_onnx
-    except ModuleNotFoundError:
-        raise InputError(f"reading {path} needs: pip install 'mobilegemm[onnx]'") from None
-    return read_onnx(path)
-
-
-# By suffix. Any other file is TOML.
-_READERS: dict[str, Callable[[Path], Workload]] = {".onnx": _read_onnx}
+    # A file's name need not be valid Unicode, but the results that quote it must be.
+    return Workload(
+        path.stem.encode(errors="replace").decode(), tuple(layers.values()), file.description
+    )
 
 
 def shipped_workloads() -> list[str]:
     return sorted(path.stem for path in WORKLOADS.glob("*.toml"))
 
 
-def load_workload(name: str) -> Workload:
-    """A user's workload by the path of its file, or a shipped one by name."""
+def _find(name: str) -> Path:
     path = Path(name)
     if not path.is_file() and name in shipped_workloads():
-        path = WORKLOADS / f"{name}.toml"
-    elif not path.suffix and not path.exists():
+        return WORKLOADS / f"{name}.toml"
+    if not path.suffix and not path.exists():
         raise InputError(
             f"unknown workload {name!r}: use the path of a .toml or .onnx file, "
             f"or one of {', '.join(shipped_workloads())}"
         )
-    workload = _READERS.get(path.suffix.lower(), _read_toml)(path)
-    # A file's name need not be valid Unicode, but the results that quote it must be.
-    return replace(workload, name=workload.name.encode(errors="replace").decode())
+    return path
+
+
+def load_workload(name: str) -> Workload:
+    """A user's workload by the path of its file, or a shipped one by name."""
+    path = _find(name)
+    return _workload(path, read_toml(path, "workload file"))
+
+
+def load_sources(names: Sequence[str]) -> tuple[Workload | None, list[ModelFile]]:
+    """What a command is given: one workload, or any models and lists of models."""
+    models = []
+    for path in map(_find, names):
+        if path.suffix.lower() in MODEL_SUFFIXES:
+            models.append(ModelFile(path))
+        elif "model" in (keys := read_toml(path, "workload file")):
+            models += listed_models(path, keys)
+        elif len(names) > 1:
+            raise InputError(f"{path} is a list of layers, so it can't go with other files")
+        else:
+            return _workload(path, keys), []
+    return None, models

@@ -73,7 +73,7 @@ def _entries(libraries: Sequence[tuple[Build, Path]]) -> dict[str, bytes | Path]
         "AndroidManifest.xml": manifest.encode(),
         "classes.jar": jar.getvalue(),
         "R.txt": b"",
-        "proguard.txt": rules.encode() if options.model else b"",
+        "proguard.txt": rules.encode() if options.models else b"",
         "prefab/prefab.json": _json(
             schema_version=2, name=name, version=__version__, dependencies=[]
         ),

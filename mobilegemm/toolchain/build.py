@@ -52,7 +52,7 @@ def build_sources(recipe: Recipe, sources: Sources, track: Track = untracked) ->
 
 def _generated(recipe: Recipe) -> Sources:
     """The general library's text is cached too, since ordering ARM's loops takes a second."""
-    if recipe.options.workload:
+    if recipe.options.workload or recipe.options.models:
         return library_sources(recipe)
 
     def fill(entry: Path) -> None:

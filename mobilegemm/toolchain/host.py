@@ -1,10 +1,12 @@
 """The host's library and shim, found without loading the generator when they are cached."""
 
+import json
 import os
 from collections.abc import Callable
 from pathlib import Path
 
 from mobilegemm.errors import InputError
+from mobilegemm.spec.model import ModelFile, file_digest
 from mobilegemm.toolchain.cache import cached, digest
 from mobilegemm.toolchain.fingerprint import fingerprint
 
@@ -26,10 +28,14 @@ def _tuning_text(path: Path) -> bytes:
         raise InputError(f"MOBILEGEMM_TUNING names {path}: {error.strerror}") from None
 
 
+def _tuning_files() -> list[Path]:
+    names = os.environ.get("MOBILEGEMM_TUNING", "").split(os.pathsep)
+    return [Path(name).expanduser() for name in names if name]
+
+
 def host_library(opencl: bool = False) -> Path:
     """Built with the files that MOBILEGEMM_TUNING lists, which only a cold start parses."""
-    names = os.environ.get("MOBILEGEMM_TUNING", "").split(os.pathsep)
-    files = [Path(name).expanduser() for name in names if name]
+    files = _tuning_files()
 
     def make() -> Path:
         from mobilegemm.spec.recipe import Options, Recipe
@@ -41,6 +47,47 @@ def host_library(opencl: bool = False) -> Path:
         return build(Recipe(host_target(), options)).shared_library()
 
     return _cached_copy(make, "opencl" if opencl else "library", *map(_tuning_text, files))
+
+
+def host_probe() -> Path:
+    """A library with no kernels, which is quick to build and can tell this machine's tier."""
+
+    def make() -> Path:
+        from mobilegemm.spec.recipe import Options, Recipe
+        from mobilegemm.spec.target import host_target
+        from mobilegemm.spec.workload import Workload
+        from mobilegemm.toolchain.build import build
+
+        return build(Recipe(host_target(), Options(workload=Workload("", ())))).shared_library()
+
+    return _cached_copy(make, "probe")
+
+
+def host_model(file: ModelFile, tier: str) -> Path:
+    """A model's library for one tier. A warm start reads the model's files, but doesn't parse them."""
+    tuning = _tuning_files()
+
+    def list_data_files(entry: Path) -> None:
+        from mobilegemm.compiler.model import read_model
+
+        found = [str(path.relative_to(file.path.parent)) for path in read_model(file).files[1:]]
+        (entry / "files.json").write_text(json.dumps(found))
+
+    def make() -> Path:
+        from msgspec.structs import replace
+
+        from mobilegemm.spec.recipe import Options, Recipe
+        from mobilegemm.spec.target import host_target
+        from mobilegemm.spec.tuning import load_tuning
+        from mobilegemm.toolchain.build import build
+
+        options = Options(models=(file,), tuning=load_tuning(tuning))
+        return build(Recipe(replace(host_target(), tiers=(tier,)), options)).shared_library()
+
+    key = (file.choices, file_digest(file.path))
+    listing = cached(digest(fingerprint(), "data files", *key), list_data_files) / "files.json"
+    data = [file_digest(file.path.parent / name) for name in json.loads(listing.read_text())]
+    return _cached_copy(make, "model", tier, *key, *data, *map(_tuning_text, tuning))
 
 
 def host_shim() -> Path:

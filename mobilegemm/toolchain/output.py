@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from mobilegemm import __version__
-from mobilegemm.codegen.model.code import model_code
 from mobilegemm.codegen.model.java import java_files
 from mobilegemm.codegen.project import package_files
 from mobilegemm.errors import InputError
@@ -39,10 +38,8 @@ def _sha256(path: Path) -> str:
 
 
 def _contents(built: Build) -> str:
-    """A digest of the library's API and weights, which every target of one build shares."""
-    options = built.recipe.options
-    weights = model_code(options).digest if options.model else ""
-    return digest(built.sources.files[f"{options.name}.h"], weights)
+    """A digest of the header, which every target of one build shares. It names a model's weights."""
+    return digest(built.sources.files[f"{built.recipe.options.name}.h"], "")
 
 
 def _earlier_libraries(folder: Path) -> dict[str, Any]:
@@ -101,6 +98,8 @@ def write_builds(folder: Path, builds: Sequence[Build]) -> dict[str, int]:
         if options.workload:
             layers = [layer.name for layer in options.workload.layers]
             entries[path] |= {"layers": layers, "precision": options.precision}
+        if options.models:
+            entries[path]["models"] = [model.name for model in options.models]
         if options.toolchain == "tvm":
             kernels = tvm_kernels(built.recipe, built.sources)
             entries[path]["tvm"] = {"version": tvm_version(), "kernels": kernels}

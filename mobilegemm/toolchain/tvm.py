@@ -70,8 +70,11 @@ def _assembly(target: Target, isa: Isa) -> str:
 
 def _tiers(recipe: Recipe, sources: Sources) -> list[Isa]:
     """Those whose float kernels are in the library."""
-    providers = dict.fromkeys(F32.providers(recipe.target).values())
-    return [isa for isa in providers if f"{F32.name}_{isa.identifier}.c" in sources.units]
+    units = {
+        isa: (f"{F32.name}_{isa.identifier}.c", f"model_{isa.identifier}.c")
+        for isa in recipe.target.isas
+    }
+    return [isa for isa, files in units.items() if sources.units.keys() & files]
 
 
 def add_tvm_kernels(recipe: Recipe, sources: Sources) -> None:

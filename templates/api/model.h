@@ -1,56 +1,36 @@
-/* ---- The model ---- */
+/* ---- Model instances ---- */
 
-/* The model's layers, with their weights packed for this CPU. Threads can share one. */
+/* The states and the working memory of the models in this library. Their weights are read in place.
+ * Instances share nothing that changes, but one instance takes one call at a time. */
 typedef struct mg_model mg_model;
 
-/* Packs the weights that are in this library. No other call of a model allocates. */
+/* Makes an instance with its states at zero. The context, if any, gives the tier, and the pool that
+ * large layers share their work with. No other function of a model allocates. */
 MG_API mg_status mg_model_create(const mg_context *context, mg_model **model);
 
-/* The scratch with which every layer runs at full speed on up to so many frames of so many rows. A
- * call with less works on the stack, and returns MG_ERROR_SCRATCH if its layer is too large. */
-MG_API mg_status mg_model_scratch_size(const mg_model *model, ptrdiff_t frames, ptrdiff_t batch,
-                                       const mg_context *context, size_t *size);
+/* The bytes that an instance takes under this context. */
+MG_API mg_status mg_model_size(const mg_context *context, size_t *size);
+
+/* Makes an instance in the app's own memory, of any alignment and content. It needs no destroying,
+ * and can't be moved. Too little memory is MG_ERROR_SCRATCH. */
+MG_API mg_status mg_model_place(const mg_context *context, void *memory, size_t size, mg_model **model);
+
+/* Sets every state to zero. */
+MG_API mg_status mg_model_reset(mg_model *model);
+
+/* These copy one state, laid out as in the model's file. `state` is one of the MG_STATE_ constants,
+ * and `size` is its size in bytes. */
+MG_API mg_status mg_model_get_state(const mg_model *model, int state, void *values, size_t size);
+MG_API mg_status mg_model_set_state(mg_model *model, int state, const void *values, size_t size);
 
 /* Null is allowed. */
 MG_API mg_status mg_model_destroy(mg_model *model);
 
-/* ---- The table of layers, for callers that choose one at run time ---- */
+/* ---- For callers that choose a model at run time ---- */
 
-typedef enum mg_layer_kind {
-  MG_KIND_DENSE = 0,
-  MG_KIND_QUANTIZED = 1,
-  MG_KIND_QUANTIZED_WITH_ZERO = 2, /* each call gives its input's zero point */
-  MG_KIND_EMBEDDING = 3,
-  MG_KIND_GRU = 4,                 /* forward, so it can run a frame at a time */
-  MG_KIND_GRU_REVERSE = 5,
-  MG_KIND_GRU_BIDIRECTIONAL = 6
-} mg_layer_kind;
+/* JSON that lists each model's name, inputs, outputs and states. It is never freed. */
+MG_API const char *mg_model_description(void);
 
-typedef struct mg_layer {
-  const char *name;        /* its node's, in UTF-8 */
-  const char *identifier;  /* what ends the names of its functions */
-  const char *input_type;  /* "float32", "uint8", "int64" and so on */
-  const char *output_type;
-  ptrdiff_t inputs;        /* elements in a row; 1 for an embedding */
-  ptrdiff_t outputs;
-  ptrdiff_t table_rows;    /* of an embedding */
-  mg_layer_kind kind;
-  int batch_first;
-} mg_layer;
-
-/* Describes a layer. Past the last one, it returns MG_ERROR_INDEX. */
-MG_API mg_status mg_model_layer(int index, mg_layer *layer);
-
-/* The arguments of any layer's function. A layer ignores those that its function lacks. */
-typedef struct mg_layer_call {
-  ptrdiff_t frames;
-  ptrdiff_t batch; /* sequences, rows or ids */
-  const void *x;
-  void *y;
-  float *state;
-  const int32_t *lengths;
-  int32_t x_zero;
-} mg_layer_call;
-
-MG_API mg_status mg_model_run(const mg_model *model, int index, const mg_layer_call *call,
-                              const mg_context *context);
+/* Runs the model at that place in the list, on its inputs and then its outputs. A pool that is
+ * given here is used in place of the instance's own. */
+MG_API mg_status mg_model_call(mg_model *model, int index, void *const *arrays, mg_pool *pool);

@@ -5,7 +5,6 @@
 #include <stdbool.h>
 
 #define MG_BUILDING
-#include "known.h"
 #include "private.h"
 
 #define MG_INLINE static inline __attribute__((always_inline, unused))

@@ -22,8 +22,8 @@ typedef struct {
   ptrdiff_t matrices, matrix_step, row_step, column_step, row_pieces, column_pieces;
 } plan;
 
-MG_INLINE bool packs_a(const mg_product *product) { return MG_KNOWN_PACKS_A(product->pack_a != NULL); }
-MG_INLINE bool packs_b(const mg_product *product) { return MG_IN_MODEL(false, product->pack_b != NULL); }
+MG_INLINE bool packs_a(const mg_product *product) { return product->pack_a != NULL; }
+MG_INLINE bool packs_b(const mg_product *product) { return product->pack_b != NULL; }
 
 /* The step that cuts `total` into the fewest near-equal parts of about `limit`. */
 static ptrdiff_t even_step(ptrdiff_t total, ptrdiff_t limit, ptrdiff_t unit) {
@@ -36,7 +36,7 @@ static void choose_blocks(plan *p, const mg_blocking *blocking) {
   const mg_shape *shape = &product->operands.shape;
   /* A is packed again for each block of B, so then shallow and wide blocks are better. */
   const ptrdiff_t usual = packs_a(product) ? mg_divide_up(blocking->depth, 4) : blocking->depth;
-  const ptrdiff_t limit = !MG_KNOWN_SPLITS_K(true) ? MG_WHOLE_DEPTH : product->depth_limit ? product->depth_limit : usual;
+  const ptrdiff_t limit = product->depth_limit ? product->depth_limit : usual;
   const ptrdiff_t unit = limit < DEPTH_UNIT ? 4 : DEPTH_UNIT;
   p->block.rows = packs_a(product) ? mg_min(shape->m, MG_PACKED_ROWS) : shape->m;
   p->block.depth = limit == MG_WHOLE_DEPTH ? shape->k : even_step(shape->k, limit, unit);
@@ -92,7 +92,7 @@ MG_INLINE mg_range next_range(ptrdiff_t start, ptrdiff_t step, ptrdiff_t end) {
 MG_INLINE mg_range next_pass(ptrdiff_t start, ptrdiff_t step, ptrdiff_t end) {
   const ptrdiff_t after = end - start - step;
   const bool leaves_too_little = step >= 2 * DEPTH_UNIT && 0 < after && after < DEPTH_UNIT;
-  return next_range(start, MG_KNOWN_DOTS(leaves_too_little) ? step - DEPTH_UNIT : step, end);
+  return next_range(start, leaves_too_little ? step - DEPTH_UNIT : step, end);
 }
 
 /* The batch is walked inside each block of B, so a broadcast B is packed once and stays cached. */
@@ -140,7 +140,7 @@ static MG_NOINLINE void run_on_stack(const plan *p, mg_range matrices, mg_range 
 }
 
 MG_INLINE void run_part(const plan *p, mg_range matrices, mg_range rows, mg_range columns, int worker) {
-  const ptrdiff_t bytes = MG_KNOWN_PACKS_A(true) ? p->a_bytes + p->b_bytes : 0;
+  const ptrdiff_t bytes = p->a_bytes + p->b_bytes;
   if (bytes && !p->scratch)
     run_on_stack(p, matrices, rows, columns);
   else

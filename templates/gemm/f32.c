@@ -31,7 +31,7 @@ MG_INLINE const float *begin_block(const mg_product *product, const mg_block *bl
   const mg_operands *o = &product->operands;
   const bool last = block->depth.start + block->depth.count == o->shape.k;
   *epilogue = (mg_f32_epilogue){o->c_strides.row, o->c_strides.column, p->alpha,
-                                block->depth.start ? 1.0f : p->beta, MG_IN_MODEL(false, last) ? p->activation : MG_IDENTITY};
+                                block->depth.start ? 1.0f : p->beta, last ? p->activation : MG_IDENTITY};
   tile->depth = block->depth.count;
   tile->pipeline = block->schedule.blocking.pipeline;
   tile->a_stride = product->pack_a ? packed_row(block) : o->a_strides.row;
@@ -124,7 +124,7 @@ static void multiply_tiles(const mg_product *product, const mg_block *block) {
     t.tile.relu = epilogue.activation == MG_RELU;
     mg_f32_sweep(&t, a, b, bias, c, block->rows.count, direct, epilogue.activation);
   }
-  if (MG_KNOWN_RAGGED(direct < columns)) multiply_buffered(p, &t, &epilogue, a, b, bias, c, block, direct);
+  if (direct < columns) multiply_buffered(p, &t, &epilogue, a, b, bias, c, block, direct);
 }
 
 /* Dense vectors of A or of B, and the stride in C from one's results to the next one's. */
@@ -165,7 +165,7 @@ void mg_f32_multiply_dots(const mg_product *product, const mg_block *block) {
 
 void mg_f32_prepare_with(mg_f32_product *p, const mg_f32_kernels *kernels) {
   p->kernels = kernels;
-  p->base.pack_a = MG_IN_MODEL(1, p->base.operands.a_strides.column) == 1 ? NULL : pack_a;
+  p->base.pack_a = p->base.operands.a_strides.column == 1 ? NULL : pack_a;
   p->base.pack_b = NULL;
   p->base.multiply = multiply_tiles;
   p->base.a_size = p->base.b_size = sizeof(float);

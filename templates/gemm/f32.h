@@ -98,7 +98,6 @@ MG_INLINE void mg_f32_sweep(const mg_f32_tiling *t, const float *a, const char *
                             ptrdiff_t height, ptrdiff_t columns, mg_activation activation) {
   for (ptrdiff_t row = 0, rows; row < height; row += rows) {
     rows = mg_tile_rows(height - row, t->tallest);
-    while (MG_IN_MODEL(!t->kernels->tiles[rows - 1], false)) rows--;
     float *c_rows = c + row * t->tile.c_stride;
     ptrdiff_t column = 0;
     for (const mg_f32_choice *kernel = t->kernels->tiles[rows - 1]; column < columns; kernel++) {

@@ -40,7 +40,7 @@ MG_INLINE ptrdiff_t pack_dense(float *to, const float *from, ptrdiff_t row_strid
 
 static void pack(float *to, const float *from, ptrdiff_t row_stride, ptrdiff_t column_stride,
                  ptrdiff_t rows, ptrdiff_t columns, ptrdiff_t width) {
-  const bool dense = MG_IN_MODEL(false, column_stride == 1 && width == 2 * LANES);
+  const bool dense = column_stride == 1 && width == 2 * LANES;
   for (ptrdiff_t panel = dense ? pack_dense(to, from, row_stride, rows, columns) : 0; panel < columns;
        panel += width) {
     for (ptrdiff_t column = panel; column < panel + width; column += LANES) {
@@ -51,7 +51,7 @@ static void pack(float *to, const float *from, ptrdiff_t row_stride, ptrdiff_t c
         continue;
       }
       const float *source = from + column * column_stride;
-      const bool transposed = MG_IN_MODEL(false, row_stride == 1 && left >= LANES);
+      const bool transposed = row_stride == 1 && left >= LANES;
       for (ptrdiff_t row = transposed ? pack_transposing(target, source, column_stride, rows, width) : 0;
            row < rows; row++)
         vf_store(target + row * width, vf_gather(source + row * row_stride, column_stride, left));
@@ -117,9 +117,9 @@ MG_INLINE void store_scaled(const mg_f32_epilogue *e, const float *sums, ptrdiff
 static void finish(const mg_f32_epilogue *epilogue, const float *sums, ptrdiff_t sums_stride, float *c,
                    ptrdiff_t rows, ptrdiff_t columns) {
   /* Even in a model, dot products may swap C's axes. */
-  const ptrdiff_t column_stride = MG_IN_MODEL(MG_KNOWN_DOTS(true), true) ? epilogue->column_stride : 1;
-  const mg_f32_epilogue e = {epilogue->row_stride, column_stride, MG_IN_MODEL(1.0f, epilogue->alpha),
-                             epilogue->beta, MG_IN_MODEL(MG_IDENTITY, epilogue->activation)};
+  const ptrdiff_t column_stride = true ? epilogue->column_stride : 1;
+  const mg_f32_epilogue e = {epilogue->row_stride, column_stride, epilogue->alpha,
+                             epilogue->beta, epilogue->activation};
   if (e.beta == 0.0f && e.activation <= (e.column_stride == 1 ? MG_RELU : MG_IDENTITY)) {
     store_scaled(&e, sums, sums_stride, c, rows, columns);
     return;

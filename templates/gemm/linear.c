@@ -15,7 +15,7 @@ MG_SETUP mg_status mg_linear_create(const mg_linear_weights *w, const mg_context
   if ((unsigned)w->activation > MG_HARD_SIGMOID || (unsigned)w->precision > MG_INT8) return MG_ERROR_VALUE;
   MG_TRY(mg_select_tier(&context, &tier));
   if (shape.n > MG_MAX_BYTES) return MG_ERROR_SIZE;
-  if (MG_IN_MODEL(false, shape.n && shape.k))
+  if (shape.n && shape.k)
     MG_TRY(mg_check_input(w->weight, &strides, &shape, shape.k, shape.n, sizeof(float)));
 
   const mg_linear_class *precision = mg_linear_class_for(w);

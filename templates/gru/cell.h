@@ -80,16 +80,6 @@ typedef struct mg_stack {
   mg_cell *cells;
 } mg_stack;
 
-/* A stack's sizes, which are constants in a model whose GRUs agree on them. */
-MG_INLINE ptrdiff_t mg_inputs(const mg_stack *s) { return MG_KNOWN_INPUTS(s->inputs); }
-MG_INLINE ptrdiff_t mg_hidden(const mg_stack *s) { return MG_KNOWN_HIDDEN(s->hidden); }
-MG_INLINE ptrdiff_t mg_layer_count(const mg_stack *s) { return MG_IN_MODEL(1, s->layers); }
-MG_INLINE ptrdiff_t mg_slot(const mg_stack *s) { return MG_KNOWN_SLOT(s->slot); }
-MG_INLINE ptrdiff_t mg_row_stride(const mg_stack *s) { return MG_KNOWN_ROW_STRIDE(s->row_stride); }
-MG_INLINE int mg_lanes(const mg_stack *s) { return MG_KNOWN_LANES(s->lanes); }
-MG_INLINE int mg_directions(const mg_stack *s) { return MG_KNOWN_DIRECTIONS(s->directions); }
-MG_INLINE bool mg_is_reversed(const mg_cell *cell) { return MG_KNOWN_REVERSED(cell->reversed); }
-
 mg_status mg_stack_scratch_size(const mg_stack *stack, ptrdiff_t frames, ptrdiff_t batch,
                                 const mg_context *context, size_t *size);
 mg_status mg_stack_run(const mg_stack *stack, const mg_sequences *sequences, const mg_context *context);

@@ -7,12 +7,12 @@ enum {
 };
 
 MG_INLINE ptrdiff_t tile_floats(const mg_stack *stack) {
-  return mg_min(stack->slots * TILE_VECTORS * mg_lanes(stack), mg_row_stride(stack));
+  return mg_min(stack->slots * TILE_VECTORS * stack->lanes, stack->row_stride);
 }
 
 /* A tile for each row, or two whole rows to look ahead with. */
 MG_INLINE ptrdiff_t sums_bytes(const mg_stack *stack, ptrdiff_t rows) {
-  return mg_round_up(mg_max(rows * tile_floats(stack), 2 * mg_row_stride(stack)) * (ptrdiff_t)sizeof(float), MG_LINE);
+  return mg_round_up(mg_max(rows * tile_floats(stack), 2 * stack->row_stride) * (ptrdiff_t)sizeof(float), MG_LINE);
 }
 
 MG_INLINE bool has_floats(const mg_stack *stack) {
@@ -25,12 +25,12 @@ size_t mg_stepper_bytes(const mg_stack *stack, ptrdiff_t rows) {
 
 void mg_start_stepper(mg_stepper *s, const mg_stack *stack, const mg_cell *cell, ptrdiff_t rows,
                       ptrdiff_t frames, const float *slots, char *scratch, const mg_context *context) {
-  const ptrdiff_t hidden = mg_hidden(stack), width = tile_floats(stack);
-  const float work = (float)frames * (float)(rows * mg_row_stride(stack)) * (float)hidden;
+  const ptrdiff_t hidden = stack->hidden, width = tile_floats(stack);
+  const float work = (float)frames * (float)(rows * stack->row_stride) * (float)hidden;
   s->stack = stack;
   s->sums = (float *)scratch;
   s->frames = 0;
-  s->tile = (mg_cell_tile){cell, rows, 0, mg_slot(stack), mg_row_stride(stack), width, s->sums, NULL, NULL, NULL};
+  s->tile = (mg_cell_tile){cell, rows, 0, stack->slot, stack->row_stride, width, s->sums, NULL, NULL, NULL};
   s->block = (mg_block){.rows = {0, rows}, .depth = {0, hidden}, .packed_a = scratch + sums_bytes(stack, rows),
                         .schedule = mg_schedule_here(context, stack->tier, work)};
   for (int index = 0; index < 2 && cell->stages[index].weights; index++) {
@@ -38,16 +38,16 @@ void mg_start_stepper(mg_stepper *s, const mg_stack *stack, const mg_cell *cell,
     mg_ready_stage *ready = &s->stages[index];
     ready->product.base.operands =
         (mg_operands){{rows, weights->outputs, hidden, 1, 1}, slots, NULL, s->sums,
-                      {mg_row_stride(stack), 1, 0, 0}, {0, 0, 0, 0}, {width, 1, 0, 0}};
+                      {stack->row_stride, 1, 0, 0}, {0, 0, 0, 0}, {width, 1, 0, 0}};
     mg_linear_prepare(weights, &ready->product);
     if (has_floats(stack)) mg_f32_start_tiling(&ready->product.base, &s->block, &ready->tiling);
   }
   const mg_product *first = &s->stages[0].product.base;
   s->looks_ahead = MG_HAS_RESET_AFTER && has_floats(stack) && rows == 1 && frames > 2 && !cell->stages[1].weights &&
-                   s->stages[0].tiling.tallest > 1 && hidden * mg_row_stride(stack) * first->b_size > CACHED_BYTES;
+                   s->stages[0].tiling.tallest > 1 && hidden * stack->row_stride * first->b_size > CACHED_BYTES;
   if (s->looks_ahead) {
     s->stages[0].tiling.tile.beta = 1.0f;
-    __builtin_memset(s->sums, 0, 2 * (size_t)mg_row_stride(stack) * sizeof(float));
+    __builtin_memset(s->sums, 0, 2 * (size_t)stack->row_stride * sizeof(float));
   }
 }
 
@@ -83,7 +83,7 @@ static void run_looking_ahead(mg_stepper *s, const float *previous, float *slots
   const mg_stage *stage = s->tile.cell->stages;
   mg_ready_stage *ready = s->stages;
   mg_f32_tile *tile = &ready->tiling.tile;
-  const ptrdiff_t hidden = mg_hidden(s->stack), slot = mg_slot(s->stack), width = ready->product.base.operands.shape.n;
+  const ptrdiff_t hidden = s->stack->hidden, slot = s->stack->slot, width = ready->product.base.operands.shape.n;
   float *current = s->sums + (backwards ? width : 0);
   tile->a_stride = slots - previous;
   tile->c_stride = backwards ? -width : width;
@@ -106,7 +106,7 @@ static void run_looking_ahead(mg_stepper *s, const float *previous, float *slots
 MG_INLINE void run_stage(mg_stepper *s, const mg_stage *stage, const mg_ready_stage *ready,
                          const float *previous, float *slots, bool backwards) {
   const mg_product *product = &ready->product.base;
-  const ptrdiff_t slot = mg_slot(s->stack), step = TILE_VECTORS * mg_lanes(s->stack);
+  const ptrdiff_t slot = s->stack->slot, step = TILE_VECTORS * s->stack->lanes;
   const float *source = stage->source == MG_PREVIOUS_STATE ? previous : slots + stage->source * slot;
   if (!has_floats(s->stack)) {
     s->block.a_offset = source - (const float *)product->operands.a;

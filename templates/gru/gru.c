@@ -45,7 +45,7 @@ static MG_SETUP mg_status pack_gates(const packing *p, const mg_stored_rows *row
       for (ptrdiff_t unit = start; unit < start + run; unit++, output++) {
         if (unit >= w->hidden) continue;
         const ptrdiff_t row = gate * w->hidden + unit;
-        mg_read_row(matrix + output * rows->depth, rows, row, MG_KNOWN_PRECISION(w->stored));
+        mg_read_row(matrix + output * rows->depth, rows, row, w->stored);
         bias[output] = recurrent_bias(p, gate, row);
       }
 
@@ -61,11 +61,11 @@ static MG_SETUP mg_status pack_gates(const packing *p, const mg_stored_rows *row
  * Either way it ends in a whole tile, since a model's library may have no code for part of one. */
 static MG_SETUP mg_status pack_projection(const packing *p, const mg_stored_rows *input, mg_cell *cell) {
   enum { NARROWEST = 8, MOVING_STEPS = 128 };
-  const ptrdiff_t hidden = mg_hidden(p->stack), slot = mg_slot(p->stack), lanes = mg_lanes(p->stack);
+  const ptrdiff_t hidden = p->stack->hidden, slot = p->stack->slot, lanes = p->stack->lanes;
   const ptrdiff_t unit = mg_max(lanes, NARROWEST), padding = slot - hidden;
   const ptrdiff_t padded = mg_round_up(GATES * slot, unit);
   const ptrdiff_t close = mg_round_up(GATES * hidden, unit);
-  const bool closer = p->weights->precision != MG_INT8 && padding && C * padding + close <= mg_row_stride(p->stack) &&
+  const bool closer = p->weights->precision != MG_INT8 && padding && C * padding + close <= p->stack->row_stride &&
                       (padded - close) * input->depth > (MOVING_STEPS + 2 * hidden) * lanes;
   cell->projection_start = closer ? C * padding : 0;
   return pack_gates(p, input, Z, GATES, closer ? hidden : slot, closer ? close : padded, false, &cell->projection);
@@ -76,12 +76,12 @@ static MG_SETUP mg_status pack_projection(const packing *p, const mg_stored_rows
 static MG_SETUP mg_status pack_small(const packing *p, const mg_stored_rows *input, const mg_stored_rows *recurrent,
                             mg_cell *cell) {
   const mg_gru_weights *w = p->weights;
-  const ptrdiff_t lanes = mg_lanes(p->stack), depth = input->depth + w->hidden;
+  const ptrdiff_t lanes = p->stack->lanes, depth = input->depth + w->hidden;
   if (!MG_HAS_SMALL_CELLS || w->precision != MG_F32 || cell->gate.kind != MG_SIGMOID ||
-      cell->candidate.kind != MG_TANH || depth > MG_SMALL_DEPTH || mg_slot(p->stack) * depth > MG_SMALL_AREA)
+      cell->candidate.kind != MG_TANH || depth > MG_SMALL_DEPTH || p->stack->slot * depth > MG_SMALL_AREA)
     return MG_OK;
   const ptrdiff_t vectors = 4 + GATES * depth;
-  const size_t bytes = (size_t)(mg_slot(p->stack) * vectors) * sizeof(float) + MG_LINE;
+  const size_t bytes = (size_t)(p->stack->slot * vectors) * sizeof(float) + MG_LINE;
   if (!(cell->small_memory = malloc(bytes))) return MG_ERROR_MEMORY;
   float *packed = mg_align(__builtin_memset(cell->small_memory, 0, bytes)), row[MG_SMALL_DEPTH];
   for (ptrdiff_t unit = 0; unit < w->hidden; unit++)
@@ -91,8 +91,8 @@ static MG_SETUP mg_status pack_small(const packing *p, const mg_stored_rows *inp
       const bool scaled = gate == C && !w->reset_before;
       if (scaled) *to = cell->bias[unit];
       to[scaled * lanes] = recurrent_bias(p, gate, index);
-      mg_read_row(row, input, index, MG_KNOWN_PRECISION(w->stored));
-      mg_read_row(row + input->depth, recurrent, index, MG_KNOWN_PRECISION(w->stored));
+      mg_read_row(row, input, index, w->stored);
+      mg_read_row(row + input->depth, recurrent, index, w->stored);
       for (ptrdiff_t l = 0; l < depth; l++) to[(4 + GATES * l) * lanes] = row[l];
     }
   cell->small = packed;
@@ -135,7 +135,7 @@ static MG_SETUP mg_status pack_cell(const packing *p, const mg_stored_rows *inpu
   mg_stage *stage = cell->stages;
   for (int gate = Z; gate < GATES; gate += stage++->gates)
     MG_TRY(pack_gates(p, recurrent, gate, stage->gates, kernels->lanes,
-                      mg_round_up(stage->gates * mg_slot(p->stack), 2 * kernels->lanes), true, &stage->weights));
+                      mg_round_up(stage->gates * p->stack->slot, 2 * kernels->lanes), true, &stage->weights));
   if (!input) return MG_OK;
   MG_TRY(pack_small(p, input, recurrent, cell));
   return pack_projection(p, input, cell);
@@ -155,17 +155,17 @@ static MG_SETUP mg_status pack_cells(const mg_gru_weights *w, const mg_context *
   const ptrdiff_t rows = GATES * w->hidden;
   mg_stored_rows input = {w->input_weights, w->input_scales, w->inputs};
   mg_stored_rows recurrent = {w->recurrent_weights, w->recurrent_scales, w->hidden};
-  for (ptrdiff_t index = 0; index < mg_layer_count(stack) * mg_directions(stack); index++) {
+  for (ptrdiff_t index = 0; index < stack->layers * stack->directions; index++) {
     const packing p = {w, stack, context, index * rows};
-    const bool first_layer = index < mg_directions(stack), projects = !first_layer || !w->projected;
-    if (!first_layer) input.depth = mg_directions(stack) * w->hidden;
+    const bool first_layer = index < stack->directions, projects = !first_layer || !w->projected;
+    if (!first_layer) input.depth = stack->directions * w->hidden;
     if (is_missing(&recurrent, w) || (projects && is_missing(&input, w))) return MG_ERROR_NULL;
-    MG_TRY(pack_cell(&p, projects ? &input : NULL, &recurrent, index & (mg_directions(stack) - 1),
-                     biases + index * mg_slot(stack), &stack->cells[index]));
+    MG_TRY(pack_cell(&p, projects ? &input : NULL, &recurrent, index & (stack->directions - 1),
+                     biases + index * stack->slot, &stack->cells[index]));
     /* Most of int8's error would come from rounding the first layer's input for the candidate. */
     if (first_layer && w->precision == MG_INT8) stack->cells[index].refined_slot = C;
-    if (projects) skip_rows(&input, rows, MG_KNOWN_PRECISION(w->stored));
-    skip_rows(&recurrent, rows, MG_KNOWN_PRECISION(w->stored));
+    if (projects) skip_rows(&input, rows, w->stored);
+    skip_rows(&recurrent, rows, w->stored);
   }
   return MG_OK;
 }
@@ -231,9 +231,9 @@ mg_status mg_gru_run(const mg_gru *gru, ptrdiff_t frames, ptrdiff_t batch, const
                      float *state, float *y, const mg_context *context) {
   if (!gru) return MG_ERROR_NULL;
   const mg_stack *stack = &gru->stack;
-  const mg_sequence_strides states = mg_dense_sequences(batch, mg_hidden(stack));
-  const mg_sequences sequences = {frames, batch, NULL, x, mg_dense_sequences(batch, mg_inputs(stack)), state, states,
-                                  y, mg_dense_sequences(batch, mg_directions(stack) * mg_hidden(stack)), state, states};
+  const mg_sequence_strides states = mg_dense_sequences(batch, stack->hidden);
+  const mg_sequences sequences = {frames, batch, NULL, x, mg_dense_sequences(batch, stack->inputs), state, states,
+                                  y, mg_dense_sequences(batch, stack->directions * stack->hidden), state, states};
   return mg_stack_run(stack, &sequences, context);
 }
 

@@ -65,19 +65,19 @@ static MG_NOINLINE void copy(view to, view from, ptrdiff_t frames, ptrdiff_t row
 
 /* Moves the first few gates of a projection that has no padding into their slots. */
 static void spread(const mg_stack *stack, view slots, view from, int gates, ptrdiff_t frames, ptrdiff_t rows) {
-  const ptrdiff_t hidden = mg_hidden(stack);
+  const ptrdiff_t hidden = stack->hidden;
   for (int gate = 0; gate < gates; gate++)
-    copy(at(slots, 0, 0, gate * mg_slot(stack)), at(from, 0, 0, gate * hidden), frames, rows, hidden);
+    copy(at(slots, 0, 0, gate * stack->slot), at(from, 0, 0, gate * hidden), frames, rows, hidden);
 }
 
 static void project(const plan *p, const mg_cell *cell, view x, view slots, ptrdiff_t frames, ptrdiff_t rows) {
   const mg_stack *stack = p->stack;
-  if (MG_IN_MODEL(false, !cell->projection)) {
+  if (!cell->projection) {
     spread(stack, slots, x, stack->slots, frames, rows);
     return;
   }
   if (!cell->projection->inputs) {
-    copy(slots, zeros, frames, rows, mg_row_stride(stack));
+    copy(slots, zeros, frames, rows, stack->row_stride);
     return;
   }
   const view sums = at(slots, 0, 0, cell->projection_start);
@@ -102,7 +102,7 @@ static void project(const plan *p, const mg_cell *cell, view x, view slots, ptrd
   mg_product_run(&product.base, &context);
   if (cell->projection_start) spread(stack, slots, sums, stack->slots - 1, frames, rows);
   if (MG_HAS_BYTE_CELLS && cell->refined_slot) {
-    mg_i8_refine(&product.i8, cell->refined_slot * mg_slot(stack));
+    mg_i8_refine(&product.i8, cell->refined_slot * stack->slot);
     mg_product_run(&product.base, &context);
   }
 }
@@ -118,19 +118,19 @@ typedef struct {
 
 /* Returns the final state. A chunk's inputs are all read before its outputs are written. */
 static MG_NOINLINE view run_chunks(const plan *p, const job *j, char *scratch) {
-  const ptrdiff_t rows = j->rows, hidden = mg_hidden(p->stack);
+  const ptrdiff_t rows = j->rows, hidden = p->stack->hidden;
   const view slots = at(j->state, 1, 0, 0);
   view state = j->state;
   mg_stepper stepper;
   mg_start_stepper(&stepper, p->stack, j->cell, rows, j->frames, state.data, scratch + p->stepper, p->context);
   for (ptrdiff_t done = 0, frames; done < j->frames; done += frames) {
     frames = mg_min(p->frames, j->frames - done);
-    const ptrdiff_t first = mg_is_reversed(j->cell) ? j->frames - done - frames : done;
+    const ptrdiff_t first = j->cell->reversed ? j->frames - done - frames : done;
     if (done) copy(j->state, state, 1, rows, hidden);
     state = j->state;
     project(p, j->cell, at(j->x, first, 0, 0), slots, frames, rows);
     for (ptrdiff_t turn = 0; turn < frames; turn++) {
-      const ptrdiff_t frame = mg_is_reversed(j->cell) ? frames - 1 - turn : turn;
+      const ptrdiff_t frame = j->cell->reversed ? frames - 1 - turn : turn;
       const view next = at(slots, frame, 0, 0);
       mg_advance(&stepper, state.data, next.data);
       for (ptrdiff_t row = 0; j->lengths && row < rows; row++)
@@ -150,20 +150,20 @@ MG_INLINE bool suits_small(const plan *p, const job *j) {
   if (!MG_HAS_SMALL_CELLS || !j->cell->whole || j->lengths || j->x.strides->feature != 1 ||
       (j->y.data && j->y.strides->feature != 1))
     return false;
-  const ptrdiff_t lane_steps = j->rows * mg_slot(stack) * (j->cell->projection->inputs + mg_hidden(stack));
-  if (lane_steps <= FEW_STEPS * mg_lanes(stack) || (j->rows == 1 && j->frames == 1)) return true;
+  const ptrdiff_t lane_steps = j->rows * stack->slot * (j->cell->projection->inputs + stack->hidden);
+  if (lane_steps <= FEW_STEPS * stack->lanes || (j->rows == 1 && j->frames == 1)) return true;
   const float work = (float)j->frames * (float)(stack->slots * lane_steps);
-  return lane_steps <= MOST_STEPS * mg_lanes(stack) &&
+  return lane_steps <= MOST_STEPS * stack->lanes &&
          mg_schedule_here(p->context, stack->tier, work).blocking.pipeline <= MG_PIPELINE_GENERIC;
 }
 
 MG_INLINE void run_small(const mg_stack *stack, const job *j) {
-  const ptrdiff_t first = mg_is_reversed(j->cell) ? j->frames - 1 : 0, sign = mg_is_reversed(j->cell) ? -1 : 1;
+  const ptrdiff_t first = j->cell->reversed ? j->frames - 1 : 0, sign = j->cell->reversed ? -1 : 1;
   /* With no output to write, the state is written twice. */
-  const mg_sequence_strides in_place = {0, mg_row_stride(stack), 1};
+  const mg_sequence_strides in_place = {0, stack->row_stride, 1};
   const view y = j->y.data ? j->y : (view){j->state.data, &in_place};
-  const mg_small_run run = {j->cell, j->frames, j->rows, j->cell->projection->inputs, mg_hidden(stack),
-                            mg_slot(stack), mg_row_stride(stack),
+  const mg_small_run run = {j->cell, j->frames, j->rows, j->cell->projection->inputs, stack->hidden,
+                            stack->slot, stack->row_stride,
                             sign * j->x.strides->outer, j->x.strides->batch, sign * y.strides->outer, y.strides->batch,
                             at(j->x, first, 0, 0).data, at(y, first, 0, 0).data,
                             j->state.data, at(j->state, 1, 0, 0).data};
@@ -174,9 +174,9 @@ MG_INLINE void run_small(const mg_stack *stack, const job *j) {
 static void run_cell(const plan *p, ptrdiff_t index, mg_range block, view x, view y, char *scratch) {
   const mg_stack *stack = p->stack;
   const mg_sequences *q = p->sequences;
-  const ptrdiff_t rows = block.count, hidden = mg_hidden(stack);
+  const ptrdiff_t rows = block.count, hidden = stack->hidden;
   const int32_t *lengths = q->lengths ? q->lengths + block.start : NULL;
-  const mg_sequence_strides slots = {rows * mg_row_stride(stack), mg_row_stride(stack), 1};
+  const mg_sequence_strides slots = {rows * stack->row_stride, stack->row_stride, 1};
   view state = {(float *)scratch, &slots};
   job j = {&stack->cells[index], lengths ? lengths[0] : q->frames, rows, NULL, x, y, state};
   for (ptrdiff_t row = 1; lengths && row < rows; row++) {
@@ -200,17 +200,17 @@ static void run_cell(const plan *p, ptrdiff_t index, mg_range block, view x, vie
 static void run_layers(const plan *p, ptrdiff_t piece, char *scratch) {
   const mg_stack *stack = p->stack;
   const mg_sequences *q = p->sequences;
-  const ptrdiff_t start = (p->sides == 2 ? piece >> 1 : piece) * p->rows, hidden = mg_hidden(stack);
+  const ptrdiff_t start = (p->sides == 2 ? piece >> 1 : piece) * p->rows, hidden = stack->hidden;
   const mg_range block = {start, mg_min(p->rows, q->batch - start)};
   const view x = at((view){(float *)q->x, &q->x_strides}, 0, start, 0);
   const view y = at((view){q->y, &q->y_strides}, 0, start, 0);
   const mg_sequence_strides dense = mg_dense_sequences(block.count, hidden);
   const view spare = {(float *)(scratch + p->spare), &dense};
-  for (ptrdiff_t layer = 0; layer < mg_layer_count(stack); layer++) {
-    const bool waits = layer && mg_directions(stack) == 2;
-    for (int side = 0; side < mg_directions(stack); side++)
+  for (ptrdiff_t layer = 0; layer < stack->layers; layer++) {
+    const bool waits = layer && stack->directions == 2;
+    for (int side = 0; side < stack->directions; side++)
       if (p->sides == 1 || side == (piece & 1))
-        run_cell(p, layer * mg_directions(stack) + side, block, layer ? y : x,
+        run_cell(p, layer * stack->directions + side, block, layer ? y : x,
                  waits && !side ? spare : at(y, 0, 0, side * hidden), scratch);
     if (waits) copy(y, spare, q->frames, block.count, hidden);
   }
@@ -239,12 +239,12 @@ static bool lay_out(plan *p, ptrdiff_t frames) {
   const mg_stack *stack = p->stack;
   const ptrdiff_t size = sizeof(float);
   size_t bytes = 0, half = 0;
-  bool fits = add_part(&bytes, (p->frames + 1) * p->rows, mg_row_stride(stack) * size);
+  bool fits = add_part(&bytes, (p->frames + 1) * p->rows, stack->row_stride * size);
   p->stepper = bytes;
   fits &= add_part(&bytes, 1, (ptrdiff_t)mg_stepper_bytes(stack, p->rows));
   p->spare = bytes;
-  if (mg_layer_count(stack) > 1 && mg_directions(stack) == 2)
-    fits &= mg_grow(&half, (size_t)p->rows, (size_t)(mg_hidden(stack) * size)) && add_part(&bytes, frames, (ptrdiff_t)half);
+  if (stack->layers > 1 && stack->directions == 2)
+    fits &= mg_grow(&half, (size_t)p->rows, (size_t)(stack->hidden * size)) && add_part(&bytes, frames, (ptrdiff_t)half);
   p->bytes = bytes;
   return fits;
 }
@@ -256,10 +256,10 @@ static void choose_blocks(plan *p, ptrdiff_t frames, ptrdiff_t batch) {
   p->workers = mg_threads(p->context);
   p->sides = 1;
   if (p->workers > 1) {
-    const float affordable = (float)frames * (float)batch * (float)(mg_layer_count(stack) * mg_directions(stack)) *
-                             (float)mg_row_stride(stack) * (float)(mg_hidden(stack) + mg_inputs(stack)) / PIECE_WORK;
+    const float affordable = (float)frames * (float)batch * (float)(stack->layers * stack->directions) *
+                             (float)stack->row_stride * (float)(stack->hidden + stack->inputs) / PIECE_WORK;
     if (affordable < (float)p->workers) p->workers = (int)mg_max((int)affordable, 1);
-    if (p->workers > 1 && mg_layer_count(stack) == 1) p->sides = mg_directions(stack);
+    if (p->workers > 1 && stack->layers == 1) p->sides = stack->directions;
     /* Blocks that are still tall enough are halved again, so that fast cores can take more of them. */
     const ptrdiff_t each = mg_divide_up(p->workers, p->sides);
     if (p->workers > 1) blocks = mg_max(blocks, batch >= 12 * each ? 2 * each : mg_min(batch, each));
@@ -275,7 +275,7 @@ mg_status mg_stack_scratch_size(const mg_stack *stack, ptrdiff_t frames, ptrdiff
   MG_TRY(mg_check_context(&context));
   plan p = {.stack = stack, .context = context};
   size_t total = MG_LINE;
-  if (batch && mg_hidden(stack)) {
+  if (batch && stack->hidden) {
     choose_blocks(&p, frames, batch);
     if (!lay_out(&p, frames) || !mg_grow(&total, (size_t)p.workers, p.bytes)) return MG_ERROR_SIZE;
   }
@@ -308,13 +308,13 @@ static mg_status check_view(const float *data, const mg_sequence_strides *stride
 }
 
 mg_status mg_stack_run(const mg_stack *stack, const mg_sequences *q, const mg_context *context) {
-  const ptrdiff_t cells = mg_layer_count(stack) * mg_directions(stack), hidden = mg_hidden(stack);
+  const ptrdiff_t cells = stack->layers * stack->directions, hidden = stack->hidden;
   MG_TRY(mg_check_lengths(q->frames, q->batch, q->lengths));
   MG_TRY(mg_check_context(&context));
   if (!q->batch || !hidden) return MG_OK;
-  MG_TRY(check_view(q->x, &q->x_strides, q->frames, q->batch, mg_inputs(stack), false));
-  if (q->y || mg_layer_count(stack) > 1)
-    MG_TRY(check_view(q->y, &q->y_strides, q->frames, q->batch, mg_directions(stack) * hidden, true));
+  MG_TRY(check_view(q->x, &q->x_strides, q->frames, q->batch, stack->inputs, false));
+  if (q->y || stack->layers > 1)
+    MG_TRY(check_view(q->y, &q->y_strides, q->frames, q->batch, stack->directions * hidden, true));
   if (q->h0) MG_TRY(check_view(q->h0, &q->h0_strides, cells, q->batch, hidden, false));
   if (q->h) MG_TRY(check_view(q->h, &q->h_strides, cells, q->batch, hidden, true));
 

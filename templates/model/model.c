@@ -1,60 +1,142 @@
-/* A model's life, and calls through its table of layers. */
-#include "model_table.h"
-#include "cpu.h"
+/* Instances of the library's models, and the checks around each call. */
+#include "float_mode.h"
+#include "platform.h"
+#include "program.h"
+
+MG_INLINE const mg_model_kernels *kernels_of(const mg_model *model) { return mg_model_by_tier[model->call.tier]; }
+
+/* A line to align with, and one that kernels may read past the end. */
+static size_t size_for(int tier) {
+  const mg_model_kernels *kernels = mg_model_by_tier[tier];
+  return 2 * MG_LINE + (size_t)mg_round_up(sizeof(mg_model), MG_LINE) +
+         ((size_t)kernels->kept + (size_t)kernels->working) * sizeof(float);
+}
+
+MG_SETUP mg_status mg_model_size(const mg_context *context, size_t *size) {
+  int tier;
+  if (!size) return MG_ERROR_NULL;
+  MG_TRY(mg_select_tier(&context, &tier));
+  *size = size_for(tier);
+  return MG_OK;
+}
+
+MG_SETUP mg_status mg_model_place(const mg_context *context, void *memory, size_t size, mg_model **model) {
+  int tier;
+  if (!memory || !model) return MG_ERROR_NULL;
+  MG_TRY(mg_select_tier(&context, &tier));
+  if (size < size_for(tier)) return MG_ERROR_SCRATCH;
+  mg_model *made = mg_align(memory);
+  float *kept = mg_align(made + 1);
+  made->context = (mg_context){.pool = context->pool, .blocking = context->blocking};
+  /* The name of a core may not outlive this call, so its schedule is kept instead. */
+  if (context->core) made->context.blocking = mg_select_schedule(context, tier).blocking;
+  made->call = (mg_call){kept, kept + mg_model_by_tier[tier]->kept, NULL, &made->context, tier, MG_EVERY_STEP};
+  made->allocation = NULL;
+  *model = made;
+  return mg_model_reset(made);
+}
 
 MG_SETUP mg_status mg_model_create(const mg_context *context, mg_model **model) {
-  int tier;
+  size_t size;
   if (!model) return MG_ERROR_NULL;
-  MG_TRY(mg_select_tier(&context, &tier));
-  mg_model *made = malloc(sizeof *made);
-  if (!made) return MG_ERROR_MEMORY;
-  mg_status status = MG_OK;
-  for (int index = 0; index < MG_MODEL_LAYERS; index++) {
-    const mg_layer_entry *entry = &mg_layers[index];
-    made->layers[index] = NULL;
-    if (status == MG_OK && entry->packed_by)
-      status = entry->packed_by->create(entry->weights, context, &made->layers[index]);
+  MG_TRY(mg_model_size(context, &size));
+  void *memory = malloc(size);
+  if (!memory) return MG_ERROR_MEMORY;
+  mg_model_place(context, memory, size, model);
+  (*model)->allocation = memory;
+  return MG_OK;
+}
+
+mg_status mg_model_reset(mg_model *model) {
+  if (!model) return MG_ERROR_NULL;
+  __builtin_memset(model->call.kept, 0, (size_t)kernels_of(model)->kept * sizeof(float));
+  return MG_OK;
+}
+
+mg_status mg_model_destroy(mg_model *model) {
+  if (model) free(model->allocation);
+  return MG_OK;
+}
+
+/* ---- States ---- */
+
+typedef enum { READ, CHECK, WRITE } direction;
+
+/* Whatever an element's type, it is kept in 32 bits. Every target is little-endian. */
+static MG_SETUP bool move_element(char *seen, int32_t *kept, const mg_port *port, direction way) {
+  int64_t value = *kept;
+  if (way == READ) {
+    __builtin_memcpy(seen, &value, port->item);
+    return true;
   }
-  if (status == MG_OK)
-    *model = made;
-  else
-    mg_model_destroy(made);
+  value = port->is_signed && (seen[port->item - 1] & 0x80) ? -1 : 0;
+  __builtin_memcpy(&value, seen, port->item);
+  if (way == WRITE) *kept = (int32_t)value;
+  return value == (int32_t)value;
+}
+
+static MG_SETUP bool move_block(char *seen, int32_t *kept, const mg_state_loop *loop, int count,
+                                const mg_port *port, direction way) {
+  if (!count) return move_element(seen, kept, port, way);
+  for (int32_t at = 0; at < loop->extent; at++)
+    if (!move_block(seen + at * loop->seen_stride * port->item, kept + at * loop->kept_stride, loop + 1,
+                    count - 1, port, way))
+      return false;
+  return true;
+}
+
+static MG_SETUP mg_status move_state(const mg_model *model, int state, char *values, size_t size, direction way) {
+  if (!model || (size && !values)) return MG_ERROR_NULL;
+  if (state < 0 || state >= mg_state_count) return MG_ERROR_INDEX;
+  const mg_port *port = &mg_states[state];
+  if (size != port->bytes) return MG_ERROR_SIZE;
+  const mg_model_kernels *kernels = kernels_of(model);
+  for (const mg_state_part *part = kernels->parts; part->state >= 0; part++)
+    if (part->state == state && !move_block(values + part->seen * port->item, (int32_t *)model->call.kept + part->kept,
+                                            kernels->loops + part->first, part->count, port, way))
+      return MG_ERROR_INDEX;
+  return MG_OK;
+}
+
+mg_status mg_model_get_state(const mg_model *model, int state, void *values, size_t size) {
+  return move_state(model, state, values, size, READ);
+}
+
+mg_status mg_model_set_state(mg_model *model, int state, const void *values, size_t size) {
+  MG_TRY(move_state(model, state, (char *)values, size, CHECK));
+  return move_state(model, state, (char *)values, size, WRITE);
+}
+
+/* ---- Calls ---- */
+
+MG_INLINE mg_status check_arrays(const mg_signature *signature, void *const *arrays) {
+  const mg_port *ports = signature->ports;
+  for (int at = 0; at < signature->inputs + signature->outputs; at++) {
+    if (!ports[at].bytes) continue;
+    const uintptr_t start = (uintptr_t)arrays[at];
+    if (!start) return MG_ERROR_NULL;
+    if (start & (ports[at].item - 1u) & 3) return MG_ERROR_VALUE;
+    for (int other = 0; at >= signature->inputs && other < at; other++) {
+      const uintptr_t other_start = (uintptr_t)arrays[other];
+      if (ports[other].bytes && start < other_start + ports[other].bytes && other_start < start + ports[at].bytes)
+        return MG_ERROR_STRIDE;
+    }
+  }
+  return MG_OK;
+}
+
+mg_status mg_model_call(mg_model *model, int index, void *const *arrays, mg_pool *pool) {
+  if (!model || !arrays) return MG_ERROR_NULL;
+  if (index < 0 || index >= mg_model_count) return MG_ERROR_INDEX;
+  MG_TRY(check_arrays(&mg_signatures[index], arrays));
+  mg_pool *const own_pool = model->context.pool;
+  if (pool) model->context.pool = pool;
+  model->call.arrays = arrays;
+
+  const mg_float_mode mode = mg_get_float_mode();
+  mg_set_float_mode(mode | MG_FLUSH_DENORMALS);
+  const mg_status status = kernels_of(model)->run[index](&model->call);
+  mg_set_float_mode(mode);
+  model->context.pool = own_pool;
   return status;
-}
-
-MG_SETUP mg_status mg_model_scratch_size(const mg_model *model, ptrdiff_t frames, ptrdiff_t batch,
-                                const mg_context *context, size_t *size) {
-  size_t most = 0;
-  if (!model || !size) return MG_ERROR_NULL;
-  if ((frames | batch) < 0) return MG_ERROR_SIZE;
-  for (int index = 0; index < MG_MODEL_LAYERS; index++) {
-    const mg_layer_class *kind = mg_layers[index].packed_by;
-    size_t needed = 0;
-    if (kind && kind->scratch_size)
-      MG_TRY(kind->scratch_size(mg_layers[index].weights, model->layers[index], frames, batch, context, &needed));
-    if (needed > most) most = needed;
-  }
-  *size = most;
-  return MG_OK;
-}
-
-MG_SETUP mg_status mg_model_destroy(mg_model *model) {
-  for (int index = 0; model && index < MG_MODEL_LAYERS; index++)
-    if (model->layers[index]) mg_layers[index].packed_by->destroy(model->layers[index]);
-  free(model);
-  return MG_OK;
-}
-
-mg_status mg_model_layer(int index, mg_layer *layer) {
-  if (!layer) return MG_ERROR_NULL;
-  if ((unsigned)index >= MG_MODEL_LAYERS) return MG_ERROR_INDEX;
-  *layer = mg_layers[index].about;
-  return MG_OK;
-}
-
-mg_status mg_model_run(const mg_model *model, int index, const mg_layer_call *call,
-                       const mg_context *context) {
-  if (!call) return MG_ERROR_NULL;
-  if ((unsigned)index >= MG_MODEL_LAYERS) return MG_ERROR_INDEX;
-  return mg_layers[index].run(model, call, context);
 }

@@ -1,14 +1,24 @@
-/* The layers of a loaded model. These take only dense arrays, as the layers' functions do. */
+/* Calling a compiled model. These take only dense arrays of the right types, as its function does. */
 #include "shim.h"
 
-/* A binding's values. runtime/model.py gives them in this order. */
-enum { INDEX, INPUTS, OUTPUTS, INPUT_TYPE, OUTPUT_TYPE, KIND, BATCH_FIRST };
+/* runtime/model.py mirrors these two structures. */
+typedef struct {
+  PyObject *name;
+  ptrdiff_t kind, shift, rank;
+  const ptrdiff_t *shape;
+} port;
 
-#define INT32 ((element){'i', 2})
+typedef struct {
+  session *session;
+  mg_model *instance;
+  PyObject *general; /* takes the calls that are declined */
+  PyObject *out;     /* that keyword */
+  ptrdiff_t index, inputs, outputs;
+  ptrdiff_t is_long; /* and so lets other threads run. Its caller then holds the instance's lock */
+  const port *ports;
+} model_binding;
 
-MG_INLINE element type_at(const binding *self, int value) {
-  return (element){(char)(self->values[value] >> 8), (int)(self->values[value] & 0xFF)};
-}
+enum { MOST_PORTS = 512 };
 
 static bool is_dense(const array *view) {
   ptrdiff_t step = (ptrdiff_t)1 << view->type.shift;
@@ -18,105 +28,96 @@ static bool is_dense(const array *view) {
   return dense || !step;
 }
 
-static bool read_dense(PyObject *argument, element type, int rank, const ptrdiff_t *shape, array *view) {
-  if (!read_typed(argument, type, view) || view->rank != rank) return false;
-  for (int axis = 0; axis < rank; axis++)
-    if (shape[axis] >= 0 && view->shape[axis] != shape[axis]) return false;
-  return is_dense(view);
+MG_INLINE element type_of_port(const port *p) { return (element){(char)p->kind, (int)p->shift}; }
+
+static bool read_input(PyObject *argument, const port *p, void **data) {
+  array view;
+  if (!argument || !read_typed(argument, type_of_port(p), &view) || view.rank != p->rank) return false;
+  for (int axis = 0; axis < view.rank; axis++)
+    if (view.shape[axis] != p->shape[axis]) return false;
+  *data = view.data;
+  return is_dense(&view);
 }
 
-static mg_status scratch_size(const binding *self, const void *data, const mg_context *context, size_t *size) {
-  const mg_layer_call *call = data;
-  return self->session->library->mg_model_scratch_size(self->handle, call->frames, call->batch, context, size);
+static mg_status run(const model_binding *self, void *const *arrays) {
+  const library_functions *library = self->session->library;
+  if (!self->is_long) return library->mg_model_call(self->instance, (int)self->index, arrays, NULL);
+  /* Another thread may call set_num_threads meanwhile. */
+  PyObject *owner = self->session->pool_owner;
+  mg_pool *pool = self->session->pool;
+  python.Py_IncRef(owner);
+  void *thread = python.PyEval_SaveThread();
+  const mg_status status = library->mg_model_call(self->instance, (int)self->index, arrays, pool);
+  python.PyEval_RestoreThread(thread);
+  python.Py_DecRef(owner);
+  return status;
 }
 
-static mg_status run_call(const binding *self, const void *call, const mg_context *context) {
-  return self->session->library->mg_model_run(self->handle, (int)self->values[INDEX], call, context);
+static void drop(PyObject **results, ptrdiff_t count) {
+  while (count--) python.Py_DecRef(results[count]);
 }
 
-/* Short calls fit on the stack, unless their layer is very wide. */
-static mg_status run(const binding *self, const mg_layer_call *call) {
-  const bool recurrent = self->values[KIND] >= MG_KIND_GRU;
-  const ptrdiff_t depth = recurrent ? 3 * (self->values[INPUTS] + self->values[OUTPUTS]) : self->values[INPUTS];
-  const float work = (float)(call->frames * call->batch) * (float)depth * (float)self->values[OUTPUTS];
-  if (work < LONG_CALL && call->frames <= 1) {
-    const mg_status status = run_task(self, run_call, NULL, call, work);
-    if (status != MG_ERROR_SCRATCH) return status;
+/* Turns each of `results`, which is an array to fill or null, into a new reference to an output. */
+static bool run_into(const model_binding *self, void **arrays, PyObject **results) {
+  mg_status status = MG_OK;
+  ptrdiff_t made = 0;
+  for (bool fit = true; made < self->outputs && fit; made += fit) {
+    const port *p = &self->ports[self->inputs + made];
+    array view;
+    results[made] = take_output(results[made], type_of_port(p), (int)p->rank, p->shape, &view, &status);
+    fit = results[made] && is_dense(&view);
+    if (fit) arrays[self->inputs + made] = view.data;
+    else python.Py_DecRef(results[made]);
   }
-  return run_task(self, run_call, scratch_size, call, work);
+  if (made == self->outputs && run(self, arrays) == MG_OK) return true;
+  drop(results, made);
+  python.PyErr_Clear();
+  return false;
 }
 
-/* Runs a call whose y is still to be found, and returns y. `others` are the arrays that it reads. */
-static PyObject *run_into(const binding *self, mg_layer_call *call, PyObject *out, int rank, const ptrdiff_t *shape,
-                          const array *const *others, mg_status *status) {
-  array y;
-  PyObject *result = take_output(out, type_at(self, OUTPUT_TYPE), rank, shape, &y, status);
-  if (!result) return NULL;
-  bool fit = !out || is_dense(&y);
-  for (; out && self->general && *others; others++) fit = fit && !may_overlap(&y, *others);
-  call->y = y.data;
-  *status = fit ? run(self, call) : MG_ERROR_VALUE;
-  if (*status == MG_OK) return result;
-  python.Py_DecRef(result);
-  return NULL;
-}
+/* model(*inputs, out=None). A refused call changes nothing, so the general form can try it again. */
+MG_API PyObject *call_model(PyObject *holder, PyObject *const *given, ptrdiff_t count, PyObject *keywords) {
+  const model_binding *self = data_of(holder);
+  void *arrays[MOST_PORTS];
+  PyObject *results[MOST_PORTS];
+  const bool only_out = keywords && python.PyTuple_Size(keywords) == 1 && python.PyTuple_GetItem(keywords, 0) == self->out;
+  bool fit = count == self->inputs && (!keywords || only_out);
+  for (ptrdiff_t at = 0; fit && at < count; at++) fit = read_input(given[at], &self->ports[at], &arrays[at]);
 
-/* x or ids, out, x_zero */
-MG_API PyObject *shim_model_rows(const binding *self, PyObject *const *arguments, mg_status *status) {
-  array x;
-  ptrdiff_t shape[MOST_AXES + 1];
-  if (!read_typed(arguments[0], type_at(self, INPUT_TYPE), &x) || !is_dense(&x)) return decline(status);
-  const bool lookup = self->values[KIND] == MG_KIND_EMBEDDING;
-  if (!lookup && (!x.rank || x.shape[x.rank - 1] != self->values[INPUTS])) return decline(status);
-  mg_layer_call call = {.frames = 1, .batch = 1, .x = x.data};
-  const int leading = lookup ? x.rank : x.rank - 1;
-  for (int axis = 0; axis < leading; axis++) call.batch *= shape[axis] = x.shape[axis];
-  shape[leading] = self->values[OUTPUTS];
-  if (self->values[KIND] == MG_KIND_QUANTIZED_WITH_ZERO) {
-    array zero;
-    if (!arguments[2] || !read_dense(arguments[2], x.type, 0, NULL, &zero)) return decline(status);
-    call.x_zero = x.type.kind == 'u' ? *(const uint8_t *)zero.data : *(const int8_t *)zero.data;
-  } else if (!lookup && arguments[2]) {
-    return decline(status);
+  PyObject *out = fit && only_out && !is_none(given[count]) ? given[count] : NULL;
+  if (out && self->outputs != 1) fit = python.PyTuple_Size(out) == self->outputs;
+  for (ptrdiff_t at = 0; fit && at < self->outputs; at++)
+    results[at] = out && self->outputs != 1 ? python.PyTuple_GetItem(out, at) : out;
+  if (!fit || !run_into(self, arrays, results)) {
+    python.PyErr_Clear();
+    return python.PyObject_Vectorcall(self->general, given, (size_t)count, keywords);
   }
-  return run_into(self, &call, arguments[1], leading + 1, shape, (const array *[]){&x, NULL}, status);
+  if (self->outputs == 1) return results[0];
+  PyObject *tuple = python.PyTuple_New(self->outputs);
+  if (!tuple) drop(results, self->outputs);
+  for (ptrdiff_t at = 0; tuple && at < self->outputs; at++) python.PyTuple_SetItem(tuple, at, results[at]);
+  return tuple;
 }
 
-/* x, h, out */
-MG_API PyObject *shim_model_step(const binding *self, PyObject *const *arguments, mg_status *status) {
-  array x, h;
-  if (!read_dense(arguments[0], FLOAT32, 2, (ptrdiff_t[]){-1, self->values[INPUTS]}, &x)) return decline(status);
-  const ptrdiff_t shape[] = {1, x.shape[0], self->values[OUTPUTS]};
-  if (!read_dense(arguments[1], FLOAT32, 3, shape, &h) || !h.writable || (self->general && may_overlap(&x, &h)))
-    return decline(status);
-  mg_layer_call call = {.frames = 1, .batch = x.shape[0], .x = x.data, .state = (float *)h.data};
-  return run_into(self, &call, arguments[2], 2, shape + 1, (const array *[]){&x, &h, NULL}, status);
-}
-
-/* x, h0, lengths, out */
-MG_API PyObject *shim_model_gru(const binding *self, PyObject *const *arguments, mg_status *status) {
-  array x, h0, h, lengths;
-  if (!read_dense(arguments[0], FLOAT32, 3, (ptrdiff_t[]){-1, -1, self->values[INPUTS]}, &x)) return decline(status);
-  const ptrdiff_t first = self->values[BATCH_FIRST], batch = x.shape[!first];
-  const ptrdiff_t directions = self->values[KIND] == MG_KIND_GRU_BIDIRECTIONAL ? 2 : 1;
-  const ptrdiff_t state[] = {directions, batch, self->values[OUTPUTS] / directions};
-  if ((arguments[1] && !read_dense(arguments[1], FLOAT32, 3, state, &h0)) ||
-      (arguments[2] && !read_dense(arguments[2], INT32, 1, &batch, &lengths)))
-    return decline(status);
-  PyObject *final = take_output(NULL, FLOAT32, 3, state, &h, status);
-  if (!final) return NULL;
-  const size_t bytes = (size_t)(batch * self->values[OUTPUTS]) * sizeof(float);
-  if (arguments[1])
-    __builtin_memcpy(h.data, h0.data, bytes);
-  else
-    __builtin_memset(h.data, 0, bytes);
-  mg_layer_call call = {x.shape[first], batch, x.data, NULL, (float *)h.data,
-                        arguments[2] ? (const int32_t *)lengths.data : NULL, 0};
-  const ptrdiff_t shape[] = {x.shape[0], x.shape[1], self->values[OUTPUTS]};
-  const array *others[] = {&x, arguments[2] ? &lengths : NULL, NULL};
-  PyObject *y = run_into(self, &call, arguments[3], 3, shape, others, status);
-  PyObject *both = y ? python.PyTuple_Pack(2, y, final) : NULL;
-  python.Py_DecRef(y);
-  python.Py_DecRef(final);
-  return both;
+/* model.run(inputs), from a dict to a dict. */
+MG_API PyObject *run_model(PyObject *holder, PyObject *const *given, ptrdiff_t count, PyObject *keywords) {
+  const model_binding *self = data_of(holder);
+  void *arrays[MOST_PORTS];
+  PyObject *results[MOST_PORTS];
+  bool fit = count == 1 && !keywords && python.PyDict_Size(given[0]) == self->inputs;
+  for (ptrdiff_t at = 0; fit && at < self->inputs; at++)
+    fit = read_input(python.PyDict_GetItem(given[0], self->ports[at].name), &self->ports[at], &arrays[at]);
+  for (ptrdiff_t at = 0; at < self->outputs; at++) results[at] = NULL;
+  if (!fit || !run_into(self, arrays, results)) {
+    python.PyErr_Clear();
+    return python.PyObject_Vectorcall(self->general, given, (size_t)count, keywords);
+  }
+  PyObject *named = python.PyDict_New();
+  for (ptrdiff_t at = 0; named && at < self->outputs; at++)
+    if (python.PyDict_SetItem(named, self->ports[self->inputs + at].name, results[at])) {
+      python.Py_DecRef(named);
+      named = NULL;
+    }
+  drop(results, self->outputs);
+  return named;
 }

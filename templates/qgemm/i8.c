@@ -40,7 +40,6 @@ MG_INLINE ptrdiff_t band_rows(const mg_i8_kernels *kernels, const mg_block *bloc
   const ptrdiff_t group = kernels->row_group;
   const ptrdiff_t tallest = mg_round_up(mg_min(block->schedule.blocking.rows, kernels->rows), group);
   ptrdiff_t rows = mg_min(mg_round_up(mg_tile_rows(left, tallest), group), left);
-  while (MG_IN_MODEL(!kernels->tiles[rows - 1] || (rows < left && rows & (group - 1)), false)) rows--;
   return rows;
 }
 

@@ -71,7 +71,7 @@ MG_INLINE vq quantized(vf *spare, const float *x, ptrdiff_t stride, ptrdiff_t le
 static void quantize_rows(const mg_i8_rows *to, const float *from, const mg_strides *strides, ptrdiff_t depth,
                           bool remainder) {
   enum { TOGETHER = 4 };
-  const ptrdiff_t stride = MG_IN_MODEL(1, strides->column);
+  const ptrdiff_t stride = strides->column;
   measured rows;
   for (ptrdiff_t index = 0; index < to->count; index++) {
     const float *x = from + index * strides->row;
@@ -118,9 +118,9 @@ MG_INLINE vf dequantized(const uint32_t *sums, const float *scales, vf scale, co
 }
 
 static void store_floats(const mg_i8_product *p, const mg_i8_strip *strip) {
-  const ptrdiff_t stride = MG_IN_MODEL(1, p->base.operands.c_strides.column), columns = strip->columns;
+  const ptrdiff_t stride = p->base.operands.c_strides.column, columns = strip->columns;
   const float *scales = p->scales + strip->first_column, *bias = p->bias ? p->bias + strip->first_column : NULL;
-  const mg_activation activation = MG_IN_MODEL(MG_IDENTITY, p->activation);
+  const mg_activation activation = p->activation;
   const ptrdiff_t plain = stride == 1 && activation == MG_IDENTITY ? columns & -LANES : 0;
   const bool adds = p->refines;
   for (ptrdiff_t row = 0; row < strip->rows; row++) {

@@ -27,7 +27,7 @@ enum {
   DO_BEGIN       /* the most seconds for one step, a mask of CPUs or 0 for any, ns of warming up */
 };
 enum { SLOT_BITS, SLOT_ADDRESS, SLOT_STORED_POINTER }; /* then a value or an offset, and a buffer */
-enum { MOST_BUFFERS = 1024, MOST_SLOTS = 256, MOST_SAMPLES = 4096, MOST_NAME = 256 };
+enum { MOST_BUFFERS = 1024, MOST_SLOTS = 512, MOST_SAMPLES = 4096, MOST_NAME = 256 };
 
 static file *jobs, *replies;
 static buffer buffers[MOST_BUFFERS];

@@ -60,6 +60,8 @@ MG_API PyObject *call_layer(PyObject *layer, PyObject *const *given, size_t coun
   return result;
 }
 
+bool is_none(PyObject *argument) { return argument == none; }
+
 bool read_float(PyObject *argument, float *value) {
   if (!argument) return true;
   if (is_numpy_complex(argument)) return false; /* it would drop its imaginary part */

@@ -20,6 +20,12 @@ typedef struct PyObject PyObject;
   X(ptrdiff_t, PyTuple_Size, (PyObject *))                                             \
   X(PyObject *, PyTuple_GetItem, (PyObject *, ptrdiff_t))                              \
   X(PyObject *, PyTuple_Pack, (ptrdiff_t, ...))                                        \
+  X(PyObject *, PyTuple_New, (ptrdiff_t))                                              \
+  X(int, PyTuple_SetItem, (PyObject *, ptrdiff_t, PyObject *))                         \
+  X(PyObject *, PyDict_New, (void))                                                    \
+  X(ptrdiff_t, PyDict_Size, (PyObject *))                                              \
+  X(PyObject *, PyDict_GetItem, (PyObject *, PyObject *))                              \
+  X(int, PyDict_SetItem, (PyObject *, PyObject *, PyObject *))                         \
   X(PyObject *, PyLong_FromLong, (long))                                               \
   X(long long, PyLong_AsLongLong, (PyObject *))                                        \
   X(double, PyFloat_AsDouble, (PyObject *))                                            \
@@ -68,6 +74,8 @@ MG_INLINE PyObject *decline(mg_status *status) {
   *status = MG_ERROR_VALUE;
   return NULL;
 }
+
+bool is_none(PyObject *argument);
 
 /* Leaves *value alone if the argument is absent. */
 bool read_float(PyObject *argument, float *value);

@@ -110,6 +110,14 @@ def float_loops(recipe: Recipe, isa: Isa, tiles: Iterable[Tile]) -> dict[Tile, L
     return _by_tile(works, () if passed_over else recipe.target.pipelines)
 
 
+def model_loops(recipe: Recipe, isa: Isa, tile: Tile, in_order: bool) -> Loops | None:
+    """For one of a model's tiles, which has loops for the in-order cores only if it is worth them."""
+    if not _is_neon(recipe, isa) or tile.vectors % PANEL_VECTORS:
+        return None
+    pipelines = tuple(name for name in RULES if in_order and name in recipe.target.pipelines)
+    return _loops(ByLane(tile, SPELLINGS[recipe.target.arch], dot=False), pipelines)
+
+
 def half_loops(recipe: Recipe, isa: Isa, tiles: Iterable[Tile]) -> dict[Tile, Loops]:
     """A tier that can't convert gets the float loops, to run on weights widened beforehand."""
     if not _is_neon(recipe, isa):

@@ -1,1 +1,1 @@
-"""Libraries that hold one model: its weights, and a function for each of its layers."""
+"""A compiled model as C and Java."""

@@ -1,25 +1,15 @@
-"""The Java class that calls a model's layers."""
+"""The Java class that calls a library's models."""
 
-from typing import NamedTuple
-
-from mobilegemm.codegen.model.code import model_code
-from mobilegemm.codegen.model.layer import Function, LayerCode
+from mobilegemm.codegen.model.interface import library_interface
 from mobilegemm.codegen.sources import render
+from mobilegemm.errors import InputError
 from mobilegemm.spec.api import whole_api
 from mobilegemm.spec.identifiers import camel_case
 from mobilegemm.spec.recipe import Options
 
 PACKAGE = "mobilegemm"
-
-_BUFFERS = {"float": "Float", "int16_t": "Short", "int32_t": "Int", "int64_t": "Long"}
-
-
-class _Method(NamedTuple):
-    name: str
-    summary: str
-    parameters: list[str]
-    arguments: list[object]
-    """Of the class's `run`."""
+_MOST_PORTS = 84
+"""A JVM method has 255 words of arguments. The handle takes two, and each buffer three."""
 
 
 def class_name(options: Options) -> str:
@@ -27,40 +17,21 @@ def class_name(options: Options) -> str:
     return f"{camel_case(options.name)}Model"
 
 
-def _java_type(c_type: str) -> str:
-    element = c_type.removeprefix("const ").removesuffix(" *")
-    return "int" if element == c_type else f"{_BUFFERS.get(element, 'Byte')}Buffer"
-
-
-def _method(layer: LayerCode, function: Function) -> _Method:
-    names = {p.field: "xZero" if p.name == "x_zero" else p.name for p in function.parameters}
-    state = names.get("state", "null")
-    if function.verb == "step":  # the class's `run` would start each frame from zeros
-        state = f'java.util.Objects.requireNonNull({state}, "the state is null")'
-    return _Method(
-        function.verb + camel_case(function.identifier),
-        function.summary.replace("x_zero", "xZero"),
-        [f"{_java_type(p.type)} {names[p.field]}" for p in function.parameters],
-        [
-            *(layer.slot.index, names.get("frames", 1), names["batch"], names.get("x_zero", 0)),
-            *(names["x"], layer.inputs, names.get("lengths", "null")),
-            *(state, layer.states, "y", layer.outputs),
-        ],
-    )
-
-
 def java_files(options: Options) -> dict[str, str]:
     """The class's source by its path in a build's folder, if the build has one."""
-    if not (options.aar and options.model):
+    if not (options.aar and options.models):
         return {}
-    layers, name = model_code(options).layers, class_name(options)
+    library, name = library_interface(options.models), class_name(options)
+    if any(len(model.inputs + model.outputs) > _MOST_PORTS for model in library.models):
+        raise InputError(
+            f"--aar takes at most {_MOST_PORTS} inputs and outputs; keep the states with --state"
+        )
     source = render(
         "android/Model.java.j2",
         package=PACKAGE,
         name=name,
-        library=options.name,
+        library_name=options.name,
         api=whole_api(),
-        layers=layers,
-        methods=[[_method(layer, function) for function in layer.functions] for layer in layers],
+        library=library,
     )
     return {f"java/{PACKAGE}/{name}.java": source}

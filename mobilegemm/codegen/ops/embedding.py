@@ -1,6 +1,5 @@
 """Embedding lookups and bags."""
 
-from mobilegemm.codegen.known import is_closed
 from mobilegemm.codegen.operation import Family, Operation
 from mobilegemm.codegen.sources import Sources
 from mobilegemm.spec.isa import Isa
@@ -25,7 +24,6 @@ def _kernels(recipe: Recipe, isa: Isa) -> dict[str, object]:
         "neon": isa.vector.header == "arm_neon.h",
         "expands": expands,
         "sums": sums,
-        "converts": not is_closed(options),
     }
 
 

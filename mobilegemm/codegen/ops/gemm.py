@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from mobilegemm.codegen.arm.assembly import float_loops, half_loops
 from mobilegemm.codegen.byte_kernels import I8, add_byte_sources
-from mobilegemm.codegen.known import is_closed, kept_tiles
 from mobilegemm.codegen.operation import Family, Operation
 from mobilegemm.codegen.precisions import (
     dense_precisions,
@@ -25,7 +24,7 @@ def tvm_tiles(isa: Isa) -> dict[Tile, str]:
 
 def _kernels(recipe: Recipe, isa: Isa) -> dict[str, object]:
     from_tvm = tvm_tiles(isa) if recipe.options.toolchain == "tvm" else {}
-    tiles = kept_tiles(recipe, float_tiles(isa.vector))
+    tiles = float_tiles(isa.vector)
     return {
         "tiles": tiles,
         "dots": dot_tiles(isa.vector),
@@ -35,7 +34,7 @@ def _kernels(recipe: Recipe, isa: Isa) -> dict[str, object]:
 
 
 def _half_kernels(recipe: Recipe, isa: Isa) -> dict[str, object]:
-    tiles = kept_tiles(recipe, half_tiles(isa.vector))
+    tiles = half_tiles(isa.vector)
     assembly = half_loops(recipe, isa, tiles)
     # Converting in software takes more registers than an ARM tile leaves.
     staged = () if isa.vector.load_half else assembly
@@ -45,8 +44,7 @@ def _half_kernels(recipe: Recipe, isa: Isa) -> dict[str, object]:
 
 def _add_sources(sources: Sources, recipe: Recipe) -> None:
     sources.add_all("gemm", "f32.h", "f32_copy.h", "f32.c", "linear.h", "linear.c")
-    if F32_SMALL.wanted(recipe):
-        sources.add_all("gemm", "f32_small.h", "gemm.c")
+    sources.add_all("gemm", "f32_small.h", "gemm.c")
     sources.add_all("core", "half.h", "layer.h")
     sources.add("qgemm/i8.h")
     precisions = dense_precisions(recipe)
@@ -71,7 +69,6 @@ F32_SMALL = Family(
     "gemm/f32_small.c.j2",
     lambda *_: {},
     lambda isa: isa.vector,
-    lambda recipe: not is_closed(recipe.options),
 )
 F16 = Family(
     "f16",

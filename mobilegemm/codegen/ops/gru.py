@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from mobilegemm.codegen.known import gru_facts
 from mobilegemm.codegen.operation import Family, Operation
 from mobilegemm.codegen.sources import Sources
 from mobilegemm.spec.isa import Isa
@@ -24,13 +23,7 @@ _KINDS = (
 
 
 def _kinds_of(layer: GruLayer, options: Options) -> Iterator[str]:
-    names = (
-        [(layer.gate_activation, layer.activation)]
-        if layer.weights is None
-        else [(pair.gate.name, pair.candidate.name) for pair in layer.weights.gru.form.activations]
-    )
-    other_gates = any(gate != "sigmoid" for gate, _ in names)
-    other_candidates = any(candidate != "tanh" for _, candidate in names)
+    other_gates, other_candidates = layer.gate_activation != "sigmoid", layer.activation != "tanh"
     precision, depth = options.precision_of(layer), layer.inputs + layer.hidden
     yield "RESET_AFTER" if layer.reset_after else "RESET_BEFORE"
     yield "BYTE_CELLS" if precision == "int8" else "FLOAT_CELLS"
@@ -56,9 +49,7 @@ def _add_sources(sources: Sources, recipe: Recipe) -> None:
     sources.add_all("gru", "cell.h", "frame.h", "gru_checks.h", "gru_gates.h")
     sources.add_all("gru", "frame.c", "gru.c", "sequence.c")
     limits = {"small_depth": SMALL_DEPTH, "small_area": SMALL_AREA}
-    sources.add(
-        "gru/cell_kinds.h.j2", kinds=_cell_kinds(recipe.options), facts=gru_facts(recipe), **limits
-    )
+    sources.add("gru/cell_kinds.h.j2", kinds=_cell_kinds(recipe.options), **limits)
 
 
 def _kernels(recipe: Recipe, isa: Isa) -> dict[str, object]:

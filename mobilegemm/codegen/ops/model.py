@@ -1,33 +1,82 @@
-"""A model's named layers, with their weights."""
+"""Compiled models, with their weights."""
+
+import hashlib
+import textwrap
+from typing import NamedTuple
 
 from mobilegemm.codegen.model import java
-from mobilegemm.codegen.model.code import model_code
-from mobilegemm.codegen.model.layer import c_string
-from mobilegemm.codegen.operation import Operation
+from mobilegemm.codegen.model.interface import library_interface
+from mobilegemm.codegen.model.products import ProductLoops
+from mobilegemm.codegen.model.program import TierCode, tier_code
+from mobilegemm.codegen.model.weights import WeightsFile
+from mobilegemm.codegen.naming import c_string
+from mobilegemm.codegen.operation import Family, Operation
 from mobilegemm.codegen.sources import Sources
+from mobilegemm.compiler.model import read_model
+from mobilegemm.compiler.tiling import Machine
 from mobilegemm.spec.recipe import Recipe
 
-_WEIGHTS = "mg_weights.bin"
+
+class ModelCode(NamedTuple):
+    tiers: dict[str, TierCode]
+    """By the name of every tier, though several may share one."""
+    weights: bytearray
+
+
+_LATEST: list[tuple[Recipe, ModelCode]] = []
+
+
+def model_code(recipe: Recipe) -> ModelCode:
+    """The latest is kept, since each tier's file asks for it in turn."""
+    for known, code in _LATEST[:]:
+        if known is recipe:
+            return code
+    models, weights = list(map(read_model, recipe.options.models)), WeightsFile()
+    providers = MODEL.providers(recipe.target)
+    # The widest vectors go first, so that the constants that tiers share are aligned for them all.
+    written = {
+        isa: tier_code(models, ProductLoops(recipe, isa), weights, recipe.options.profile)
+        for isa in dict.fromkeys(reversed(providers.values()))
+    }
+    code = ModelCode({tier: written[isa] for tier, isa in providers.items()}, weights.finished())
+    _LATEST[:] = [(recipe, code)]
+    return code
 
 
 def _add_sources(sources: Sources, recipe: Recipe) -> None:
-    model = model_code(recipe.options)
-    packers = sorted({layer.packer for layer in model.layers} - {""})
-    sources.add_all("model", "model_table.h", "model.c")
-    sources.add_all("model", *(f"{packer}_layer.{end}" for packer in packers for end in "hc"))
-    sources.add("model/layers.c.j2", model=model, packers=packers, c_string=c_string)
-    sources.add("model/weights.c.j2", file=_WEIGHTS, size=len(model.weights), digest=model.digest)
-    sources.blobs[_WEIGHTS] = model.weights
-    if recipe.options.aar:
-        name = java.class_name(recipe.options)
-        sources.add("model/jni.c.j2", package=java.PACKAGE, name=name)
+    options, weights = recipe.options, model_code(recipe).weights
+    library, file = library_interface(options.models), f"mg_weights_{recipe.target.name}.bin"
+    sources.add_all("model", "program.h", "elements.h", "functions.h", "model.c")
+    sources.add("gemm/f32.h")
+    pieces = textwrap.wrap(library.description(), 48, drop_whitespace=False)
+    sources.add(
+        "model/interface.c.j2",
+        library=library,
+        description=list(map(c_string, pieces)),
+        profile=options.profile,
+    )
+    digest = hashlib.sha256(weights).hexdigest()
+    sources.add("model/weights.c.j2", file=file, size=len(weights), digest=digest)
+    sources.blobs[file] = weights
+    if options.aar:
+        name = java.class_name(options)
+        sources.add("model/jni.c.j2", package=java.PACKAGE, name=name, library=library)
 
 
+MODEL = Family(
+    "model",
+    "program.h",
+    "model/kernels.c.j2",
+    lambda recipe, isa: {"code": model_code(recipe).tiers[isa.name]},
+    lambda isa: Machine.of(isa.vector),
+    # The kernels are unrolled as far as they should be, and no library sets errno for them.
+    flags=("-fno-unroll-loops", "-fno-tree-vectorize", "-fno-math-errno"),
+)
 OPERATION = Operation(
     "model.h",
-    (),
+    (MODEL,),
     _add_sources,
     shim=("model/model_shim.c",),
     order=90,
-    wanted=lambda recipe: recipe.options.model,
+    wanted=lambda recipe: bool(recipe.options.models),
 )

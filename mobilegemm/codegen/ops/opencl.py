@@ -3,7 +3,7 @@
 import json
 import re
 
-from mobilegemm.codegen.model.layer import c_string
+from mobilegemm.codegen.naming import c_string
 from mobilegemm.codegen.operation import Operation
 from mobilegemm.codegen.sources import Sources
 from mobilegemm.spec.api import whole_api

@@ -1,0 +1,99 @@
+"""`inspect`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import click
+
+from mobilegemm.cli.options import source_options
+from mobilegemm.cli.output import print_table
+from mobilegemm.errors import InputError
+from mobilegemm.spec.text import printable
+
+if TYPE_CHECKING:
+    from mobilegemm.compiler.frontends.ports import Ports
+    from mobilegemm.compiler.model import Model
+    from mobilegemm.spec.model import ModelFile
+    from mobilegemm.spec.recipe import Options
+
+
+def _print_ports(file: ModelFile, ports: Ports, model: Model | None) -> None:
+    from mobilegemm.spec.model import shape_text
+
+    fixed = {
+        ("input", name): shape
+        for name, shape in (model.input_shapes if model else file.shapes).items()
+    }
+    if model:
+        fixed |= {("output", x.name): x.shape for x in model.graph.outputs}
+        fixed |= {("output", file.states[x.name]): x.shape for x in model.graph.states}
+    roles = {("input", name): "constant" for name in file.constants}
+    roles |= {("input", name): "state" for name in file.states}
+    roles |= {("output", name): f"feeds {state}" for state, name in file.states.items()}
+    rows = []
+    for kind, listed in (("input", ports.inputs), ("output", ports.outputs)):
+        for port in listed:
+            shape = fixed.get((kind, port.name), port.shape)
+            sizes = (
+                "unknown" if shape is None else shape_text([x if x != "" else "?" for x in shape])
+            )
+            dtype = "float32" if port.dtype.kind == "f" else port.dtype.name
+            rows.append(
+                [kind, port.name, dtype, sizes or "scalar", roles.get((kind, port.name), "")]
+            )
+    print_table(["", "Name", "Type", "Shape", ""], rows)
+
+
+def _print_costs(file: ModelFile, model: Model) -> None:
+    from mobilegemm.codegen.ops.model import model_code
+    from mobilegemm.spec.recipe import Options, Recipe
+    from mobilegemm.spec.target import load_target
+
+    code = model_code(Recipe(load_target("arm64-v8a"), Options(models=(file,))))
+    tier = code.tiers["neon"]
+    click.echo(
+        f"A call takes {model.graph.multiply_adds:,} multiply-adds, in "
+        f"{len(tier.programs[0].steps)} steps that share {len(tier.kernels)} kernels.\n"
+        f"On arm64 it has {len(code.weights) / 1024:,.1f} KB of weights. Each instance keeps "
+        f"{tier.kept / 256:,.1f} KB of state, and works in {tier.working / 256:,.1f} KB."
+    )
+
+
+def _inspect(file: ModelFile) -> bool:
+    """Says whether options are all that it could still need."""
+    from mobilegemm.compiler.frontends.ports import ModelError, likely_states
+    from mobilegemm.compiler.model import read_model, read_ports
+
+    ports, model, error = read_ports(file), None, None
+    try:
+        model = read_model(file)
+    except ModelError as found:
+        error = found
+    click.echo(printable(str(file.path)))
+    _print_ports(file, ports, model)
+    click.echo()
+    if model:
+        _print_costs(file, model)
+    for line in model.notes if model else error.lines if error else ():
+        click.echo(line)
+    if error and error.options:
+        click.echo(f"It still needs: {' '.join(error.options)}")
+    if states := model.likely_states if model else likely_states(file, ports):
+        click.echo(f"Likely states: {' '.join(states)}")
+    return not error or error.only_lacks_options
+
+
+@click.command()
+@source_options
+def inspect(options: Options) -> None:
+    """Show a MODEL's inputs, outputs and costs, and the options that it still needs."""
+    if not options.models:
+        raise click.UsageError("Give a model: an .onnx file, or a TOML file that lists models.")
+    stuck = []
+    for number, file in enumerate(options.models):
+        click.echo("\n" * bool(number), nl=False)
+        if not _inspect(file):
+            stuck.append(printable(file.name))
+    if stuck:
+        raise InputError(f"{', '.join(stuck)} can't be compiled as it is")

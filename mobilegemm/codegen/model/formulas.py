@@ -1,0 +1,166 @@
+"""A nest's formulas as C on vectors, for each place in a tile."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from mobilegemm.codegen.model.lines import Lines
+from mobilegemm.codegen.model.operands import Operand, Operands, Place, Step
+from mobilegemm.compiler.expression import Expr, walk
+from mobilegemm.compiler.forms import loops_of
+from mobilegemm.compiler.tiling import Group
+
+_INFIX = {"add": "+", "subtract": "-", "multiply": "*", "quotient": "/"}
+_LONGEST_UNNAMED = 56
+
+
+def literal_text(value: float, integer: bool) -> str:
+    if integer:
+        return f"vi_all({'INT32_MIN' if value == -(2**31) else int(value)})"
+    with np.errstate(over="ignore"):
+        single = np.float32(value)
+    if math.isfinite(single):
+        return f"vf_all({single!s}f)"
+    return f"vf_all({'MG_NAN' if math.isnan(single) else '-' * bool(single < 0) + 'MG_INFINITY'})"
+
+
+def vector_type(x: Expr) -> str:
+    return "vi" if x.integer else "vf"
+
+
+@dataclass(frozen=True)
+class Block:
+    """Some rows of some vectors, which one pass through a kernel's innermost code covers."""
+
+    place: Place
+    across: Group
+    counts: tuple[int, ...]
+    """The elements in each vector. Only the last may have fewer than the lanes."""
+    lanes: int
+    down: Group = ()
+    rows: int = 1
+
+    def cells(self) -> list[tuple[int, int]]:
+        """Every (row, vector), with the shorter side varying fastest to keep few operands live."""
+        cells = list(itertools.product(range(self.rows), range(len(self.counts))))
+        return (
+            cells if len(self.counts) <= self.rows else sorted(cells, key=lambda cell: cell[::-1])
+        )
+
+    def at(self, row: int, vector: int) -> Place:
+        moves = {self.down: row, self.across: vector * self.lanes}
+        return {g: Step(s.variable, s.more + moves.get(g, 0)) for g, s in self.place.items()}
+
+
+def _element(operand: Operand, place: Place) -> str:
+    name, _, index = operand.address(place).partition(" ")
+    return f"{name}[{index.removeprefix('+ ') or 0}]"
+
+
+class Formulas:
+    """Writes each part once for all the places in a block that it is the same in."""
+
+    def __init__(
+        self,
+        lines: Lines,
+        names: Iterator[int],
+        operands: Operands,
+        block: Block,
+        root: Expr,
+        in_term: bool = False,
+        total: Callable[[int, int], str] | None = None,
+    ) -> None:
+        self._lines, self._names, self._operands, self._block = lines, names, operands, block
+        self._in_term, self._total = in_term, total
+        self._uses = Counter(arg for x in walk([root]) for arg in x.args)
+        self._known: dict[tuple[Expr, int, int], str] = {}
+        self._varies: dict[Expr, tuple[bool, bool]] = {}
+
+    def _variation(self, x: Expr) -> tuple[bool, bool]:
+        """Whether it differs from row to row, and from lane to lane."""
+        if x not in self._varies:
+            loops, summed = loops_of(x), any(part.op == "total" for part in walk([x]))
+            down, across = (self._operands.loops(g) for g in (self._block.down, self._block.across))
+            self._varies[x] = summed or bool(loops & down), summed or bool(loops & across)
+        return self._varies[x]
+
+    def text(self, x: Expr, row: int, vector: int) -> str:
+        """An expression that needs no brackets around it."""
+        if x.op == "literal":
+            return literal_text(x.data, x.integer)
+        if x.op == "total":
+            assert self._total
+            return self._total(row, vector)
+        by_row, by_vector = self._variation(x)
+        key = (x, row * by_row, vector * by_vector)
+        if key not in self._known:
+            text = self._spelled(*key)
+            shared = (self._block.rows > 1 and not by_row) or (
+                len(self._block.counts) > 1 and not by_vector
+            )
+            if shared or self._uses[x] > 1 or len(text) > _LONGEST_UNNAMED:
+                name = f"e{next(self._names)}"
+                self._lines.add(f"const {vector_type(x)} {name} = {text};")
+                text = name
+            self._known[key] = text
+        return self._known[key]
+
+    def _spelled(self, x: Expr, row: int, vector: int) -> str:
+        if x.op in ("load", "position"):
+            return self._leaf(x, row, vector)
+        if x.op == "add" and not x.integer:
+            for other, product in (x.args, x.args[::-1]):
+                if product.op == "multiply" and self._uses[product] == 1:
+                    parts = (self.text(part, row, vector) for part in (other, *product.args))
+                    return f"vf_madd({', '.join(parts)})"
+        args = [self.text(arg, row, vector) for arg in x.args]
+        if not x.integer and x.op in _INFIX:
+            return f"({args[0]} {_INFIX[x.op]} {args[1]})"
+        if not x.integer and x.op == "negate":
+            return f"(-{args[0]})"
+        return f"{vector_type(x.args[-1])}_{x.op}({', '.join(args)})"
+
+    def _leaf(self, x: Expr, row: int, vector: int) -> str:
+        operand, block = self._operands.of(x, self._in_term), self._block
+        place, stride = block.at(row, vector), operand.strides.get(block.across, 0)
+        address, count = operand.address(place), block.counts[vector]
+        if x.op == "position":
+            first = f"vi_all((int32_t)({address}))"
+            return f"({first} + vi_lane_numbers() * {stride})" if stride else first
+        if operand.dtype.itemsize != 4:
+            lanes = count if stride else block.lanes
+            return f"vi_read_{operand.dtype.name}({address}, {stride}, {lanes})"
+        cast = "(vi)" * x.integer
+        if x.args:
+            shift = self.text(x.args[0], row, vector)
+            if self._variation(x.args[0])[1]:
+                return f"{cast}vf_look_up({address}, {stride}, {shift}, {count})"
+            address += f" + ({shift})[0]"
+        if not stride:
+            return f"{cast}vf_all({f'*({address})' if x.args else _element(operand, place)})"
+        # Part of a vector is read as a whole one where that is harmless, unless it is a narrow load.
+        whole = operand.has_slack and (
+            self._in_term or count & (count - 1) or operand.name.startswith("constant")
+        )
+        if stride == 1 and (count == block.lanes or whole):
+            return f"{cast}vf_load({address})"
+        return f"{cast}vf_read({address}, {stride}, {count})"
+
+    def store(self, value: Expr, shift: Expr | None, row: int, vector: int) -> None:
+        out, block = self._operands.out, self._block
+        address, stride = out.address(block.at(row, vector)), out.strides.get(block.across, 0)
+        text, count = self.text(value, row, vector), block.counts[vector]
+        if shift is not None:
+            address += f" + ({self.text(shift, row, vector)})[0]"
+        if out.dtype.itemsize != 4:
+            self._lines.add(f"vi_write_{out.dtype.name}({address}, {stride}, {text}, {count});")
+        elif stride == 1 and count == block.lanes:
+            self._lines.add(f"vf_store({address}, {'(vf)' * value.integer}{text});")
+        else:
+            self._lines.add(
+                f"vf_write({address}, {stride}, {'(vf)' * value.integer}{text}, {count});"
+            )

@@ -1,0 +1,202 @@
+"""Where a kernel finds each of its operands, and how it packs those that are constant."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mobilegemm.codegen.model.lines import sum_text
+from mobilegemm.compiler.affine import Affine, Loop, dense_strides, weighted_sum
+from mobilegemm.compiler.expression import Buffer, Expr, Ref
+from mobilegemm.compiler.forms import all_loops, is_packed
+from mobilegemm.compiler.graph import Nest
+from mobilegemm.compiler.interpret import view
+from mobilegemm.compiler.tiling import LARGE_CONSTANT, WIDE_PANEL, Group, Machine, Tiling
+from mobilegemm.spec.checks import Array
+from mobilegemm.spec.tiles import PANEL_VECTORS
+
+
+class Step(NamedTuple):
+    """A place along a group of loops: a C variable, if any, and so much more."""
+
+    variable: str = ""
+    more: int = 0
+
+
+Place = Mapping[Group, Step]
+
+
+class Argument(NamedTuple):
+    """What a call passes: an address in a buffer or in an array of weights, or else a number."""
+
+    source: Buffer | Array | None
+    at: Affine
+    """It depends only on the loops that the nest is within."""
+
+
+class Panels(NamedTuple):
+    """How a packed constant is cut along the vectors: into strips that are each read straight through.
+
+     panel 0    panel 1
+    +--------+ +--------+
+    | k = 0  | | k = 0  |    Each row is `width` floats, and each panel `size`.
+    | k = 1  | | k = 1  |
+    +--------+ +--------+
+    """
+
+    across: Group
+    width: int
+    size: int
+    aligned: bool
+    """Whether every tile starts at the start of a panel."""
+
+    def offset(self, column: int) -> int:
+        return column // self.width * self.size + column % self.width
+
+
+@dataclass(frozen=True)
+class Operand:
+    name: str
+    """Of the kernel's parameter, or "0" for a position that needs none."""
+    offset: int
+    strides: Mapping[Group, int]
+    dtype: np.dtype[Any]
+    has_slack: bool = True
+    """Whether a whole vector can be read from any of its elements."""
+    panels: Panels | None = None
+
+    def address(self, place: Place) -> str:
+        multiples, constant = dict[str, int](), self.offset
+        for group, (variable, more) in place.items():
+            stride, panels = self.strides.get(group, 0), self.panels
+            if panels and group == panels.across:
+                constant += panels.offset(more)
+                stride, more = panels.size // panels.width, 0
+                if variable and not panels.aligned:
+                    variable, stride = f"({variable} & {-panels.width})", stride - 1
+                    multiples[place[group].variable] = 1
+            constant += stride * more
+            if variable:
+                multiples[variable] = multiples.get(variable, 0) + stride
+        return sum_text(self.name, multiples, constant)
+
+
+def c_element(dtype: np.dtype[Any]) -> str:
+    """Kernels see every element of four bytes as a float, and reinterpret those that aren't."""
+    others = {"bool": "uint8_t", "int64": "mg_int64"}
+    return "float" if dtype.itemsize == 4 else others.get(dtype.name, f"{dtype.name}_t")
+
+
+class Operands:
+    """Those of one nest. Loads and stores that move together through a buffer share a parameter."""
+
+    def __init__(self, nest: Nest, tiling: Tiling, machine: Machine) -> None:
+        self._nest, self._tiling, self._machine = nest, tiling, machine
+        self._loops = all_loops(nest)
+        self._shared: dict[object, tuple[str, int]] = {}
+        self._found: dict[tuple[Expr, bool], Operand] = {}
+        self.parameters: list[str] = []
+        self.arguments: list[Argument] = []
+        self.out = self._in_place(nest.out, "out")
+
+    def extent(self, group: Group) -> int:
+        return math.prod(self._loops[loop].extent for loop in group)
+
+    def loops(self, group: Group) -> set[Loop]:
+        return {self._loops[loop] for loop in group}
+
+    def of(self, leaf: Expr, in_term: bool) -> Operand:
+        """For a load or a position."""
+        if (leaf, in_term) not in self._found:
+            if leaf.op == "position":
+                found = self._position(leaf.data)
+            else:
+                found = (
+                    self._packed(leaf.data, in_term)
+                    if is_packed(leaf)
+                    else self._in_place(leaf.data)
+                )
+            self._found[leaf, in_term] = found
+        return self._found[leaf, in_term]
+
+    def _parameter(self, c_type: str, stem: str, argument: Argument) -> str:
+        name = stem if stem == "out" else f"{stem}{len(self.parameters)}"
+        self.parameters.append(f"{c_type}{name}")
+        self.arguments.append(argument)
+        return name
+
+    def _outside(self, at: Affine) -> Affine:
+        return Affine(at.offset, tuple(term for term in at.terms if term[0] in self._nest.within))
+
+    def _strides(self, at: Affine) -> dict[Group, int]:
+        groups = (*self._tiling.outer, *self._tiling.inner)
+        return {group: at.stride(self._loops[group[-1]]) for group in groups}
+
+    def _position(self, at: Affine) -> Operand:
+        outside, dtype = self._outside(at), np.dtype(np.int32)
+        if not outside.terms:
+            return Operand("0", at.offset, self._strides(at), dtype)
+        name = self._parameter("ptrdiff_t ", "n", Argument(None, outside))
+        return Operand(name, 0, self._strides(at), dtype)
+
+    def _in_place(self, ref: Ref, stem: str = "in") -> Operand:
+        buffer, outside = ref.buffer, self._outside(ref.at)
+        dtype = buffer.dtype if buffer.data is None else np.dtype(np.float32)
+        if (buffer, outside.terms) not in self._shared:
+            c_type = f"{'const ' * (stem == 'in')}{c_element(dtype)} *restrict "
+            source = buffer if buffer.data is None else buffer.data
+            name = self._parameter(c_type, stem, Argument(source, outside))
+            self._shared[buffer, outside.terms] = name, outside.offset
+        name, start = self._shared[buffer, outside.terms]
+        return Operand(
+            name, ref.at.offset - start, self._strides(ref.at), dtype, buffer.role != "input"
+        )
+
+    def _panel_width(self, columns: int, size: int) -> int:
+        machine, vectors = self._machine, self._tiling.vectors
+        if machine.by_lane and vectors % PANEL_VECTORS == 0:
+            return PANEL_VECTORS * machine.lanes
+        if not machine.by_lane and size >= LARGE_CONSTANT and columns >= 4 * WIDE_PANEL:
+            return WIDE_PANEL
+        return vectors * machine.lanes
+
+    def _packed(self, ref: Ref, in_term: bool) -> Operand:
+        """In the order in which the kernel reads it, and padded with zeros to whole vectors."""
+        tiling, lanes, reached = self._tiling, self._machine.lanes, set(ref.at.loops)
+        around = [loop for loop in self._nest.within if loop in reached]
+        every = (
+            *(g for g in tiling.outer if g != tiling.across),
+            *(g for g in tiling.inner if g != tiling.across),
+        )
+        groups = [group for group in (*every, tiling.across) if self.loops(group) & reached]
+        loops = [*around, *(self._loops[loop] for group in groups for loop in group)]
+        assert ref.buffer.data is not None
+        values = np.broadcast_to(view(ref.buffer.data, ref.at, loops), [x.extent for x in loops])
+        values = values.reshape([*(loop.extent for loop in around), *map(self.extent, groups)])
+
+        panels = None
+        if tiling.across in groups:
+            depth = [group for group in groups if group in tiling.inner]
+            cut = in_term and bool(depth) and tiling.across in tiling.outer
+            width = (
+                self._panel_width(
+                    values.shape[-1], values.size // math.prod(values.shape[: len(around)])
+                )
+                if cut
+                else lanes
+            )
+            values = np.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, -values.shape[-1] % width)])
+            if cut:
+                first = values.ndim - 1 - len(depth)
+                values = np.moveaxis(values.reshape(*values.shape[:-1], -1, width), -2, first)
+                aligned = tiling.vectors * lanes % width == 0
+                panels = Panels(tiling.across, width, math.prod(values.shape[first + 1 :]), aligned)
+        strides = list(dense_strides(values.shape))
+        if panels:
+            del strides[first]
+        outside = weighted_sum([loop.index for loop in around], strides[: len(around)])
+        name = self._parameter("const float *restrict ", "constant", Argument(values, outside))
+        own = dict(zip(groups, strides[len(around) :], strict=True))
+        return Operand(name, 0, own, np.dtype(np.float32), panels=panels)

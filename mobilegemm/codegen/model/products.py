@@ -1,0 +1,78 @@
+"""Giving a model's products the library's own inner loops: its C, its ARM assembly, or TVM's."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from mobilegemm.codegen.arm.assembly import model_loops
+from mobilegemm.codegen.model.formulas import Block
+from mobilegemm.codegen.model.operands import Operands, Place
+from mobilegemm.codegen.ops.gemm import tvm_tiles
+from mobilegemm.codegen.sources import render
+from mobilegemm.compiler.graph import Nest
+from mobilegemm.compiler.tiling import Group, Machine
+from mobilegemm.spec.isa import Isa
+from mobilegemm.spec.recipe import Recipe
+from mobilegemm.spec.tiles import PANEL_VECTORS, Tile
+
+_SHORTEST = 4
+
+
+class ProductLoop(NamedTuple):
+    text: Callable[[Place], str]
+    takes_pipeline: bool
+
+
+@dataclass(frozen=True)
+class ProductLoops:
+    recipe: Recipe
+    isa: Isa
+
+    def _from_tvm(self) -> dict[tuple[int, int], str]:
+        tiles = tvm_tiles(self.isa) if self.recipe.options.toolchain == "tvm" else {}
+        return {(tile.rows, tile.vectors): symbol for tile, symbol in tiles.items()}
+
+    @property
+    def machine(self) -> Machine:
+        return Machine.of(self.isa.vector)._replace(product_tiles=tuple(self._from_tvm()))
+
+    def loop_for(
+        self, nest: Nest, operands: Operands, block: Block, step: Group, chains: int, in_order: bool
+    ) -> ProductLoop | None:
+        """The loop over `step`, if the operands keep the contract in `templates/gemm/f32.h`."""
+        vector, depth, vectors = self.isa.vector, operands.extent(step), len(block.counts)
+        if not nest.fold or not nest.is_product or depth < _SHORTEST:
+            return None
+        factors = (operands.of(factor, in_term=True) for factor in nest.fold.term.args)
+        a, b = sorted(factors, key=lambda operand: operand.strides.get(block.across, 0) != 0)
+        if (a.strides.get(block.across, 0), a.strides.get(step), b.strides.get(block.across)) != (
+            0,
+            1,
+            1,
+        ):
+            return None
+        if (block.rows > 1 and b.strides.get(block.down)) or not (
+            b.has_slack or block.counts[-1] == block.lanes
+        ):
+            return None
+
+        pair = PANEL_VECTORS * vector.lanes
+        unroll = 4 if vector.madd_lane else chains
+        tile = Tile("", block.rows, chains, vectors, vectors * vector.lanes, unroll)
+        from_tvm = self._from_tvm().get((block.rows, vectors))
+        asm = None if from_tvm else model_loops(self.recipe, self.isa, tile, in_order)
+        fields = [
+            f".depth = {depth}",
+            f".a_stride = {a.strides.get(block.down, 0)}",
+            f".b_stride = {4 * b.strides.get(step, 0)}",
+            f".panel_stride = {4 * (b.panels.offset(pair) if b.panels else pair)}",
+            *([".pipeline = pipeline"] if asm and asm.in_order else []),
+        ]
+
+        def text(place: Place) -> str:
+            found = {"a": a.address(place), "b": b.address(place), "fields": fields}
+            return render(
+                "model/products.j2", tile=tile, vector=vector, asm=asm, from_tvm=from_tvm, **found
+            )
+
+        return ProductLoop(text, bool(asm and asm.in_order))

@@ -1,0 +1,218 @@
+"""The models of one library as C for one tier: their kernels, and the calls that run them."""
+
+import itertools
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from mobilegemm.codegen.model.interface import comment
+from mobilegemm.codegen.model.kernel import Call, Kernel, write_kernel
+from mobilegemm.codegen.model.lines import Lines, counting, sum_text
+from mobilegemm.codegen.model.operands import Argument, c_element
+from mobilegemm.codegen.model.products import ProductLoops
+from mobilegemm.codegen.model.weights import WeightsFile
+from mobilegemm.compiler.expression import Buffer
+from mobilegemm.compiler.graph import Nest
+from mobilegemm.compiler.model import Model, Plan
+
+_NODES_BESIDE_A_CALL = 3
+_IN_ORDER_SHARE = 0.04
+"""Of a model's multiply-adds, from which a shape of product gets loops for the in-order cores."""
+
+
+class Function(NamedTuple):
+    name: str
+    parameters: tuple[str, ...]
+    body: str
+    summary: str
+    shared_arguments: list[str]
+    """If threads can share it, C for its arguments, from an array `a` of integers."""
+    nodes: dict[str, None]
+
+
+class ProfileStep(NamedTuple):
+    """What can be timed alone: one call, or one loop with all that is in it."""
+
+    summary: str
+    nodes: list[str]
+    multiply_adds: int
+
+
+class Program(NamedTuple):
+    comment: str
+    body: str
+    steps: list[ProfileStep]
+
+
+@dataclass
+class TierCode:
+    kernels: list[Function] = field(default_factory=list)
+    programs: list[Program] = field(default_factory=list)
+    state_parts: list[tuple[int, ...]] = field(default_factory=list)
+    state_loops: list[tuple[int, ...]] = field(default_factory=list)
+    kept: int = 0
+    working: int = 0
+
+
+def _shape_of(nest: Nest) -> tuple[int, int]:
+    return nest.points, nest.depth
+
+
+class _Writer:
+    def __init__(self, products: ProductLoops, weights: WeightsFile, profile: bool) -> None:
+        self.code, self._products, self._weights, self._profile = (
+            TierCode(),
+            products,
+            weights,
+            profile,
+        )
+        self._functions: dict[Kernel, Function] = {}
+        self._states = 0
+
+    def _function(self, kernel: Kernel, nest: Nest) -> Function:
+        if kernel not in self._functions:
+            kind = (
+                "product"
+                if nest.is_product
+                else "fold"
+                if nest.fold
+                else "copy"
+                if nest.source
+                else "map"
+            )
+            types = [
+                text.rpartition(" ")[0].removesuffix("restrict") for text in kernel.parameters[:-2]
+            ]
+            shared = (
+                [f"({c_type})a[{n}]" for n, c_type in enumerate(types)] if kernel.pieces else []
+            )
+            name = f"{kind}{len(self._functions)}"
+            self._functions[kernel] = Function(
+                name, kernel.parameters, kernel.body, kernel.summary, shared, {}
+            )
+            self.code.kernels.append(self._functions[kernel])
+        self._functions[kernel].nodes.update(dict.fromkeys(map(comment, nest.nodes)))
+        return self._functions[kernel]
+
+    def _argument(self, argument: Argument, nest: Nest) -> str:
+        source, at = argument
+        counters = {f"t{nest.within.index(loop)}": stride for loop, stride in at.terms}
+        graph, memory = self._plan
+        if source is None:
+            base, start = "0", 0
+        elif not isinstance(source, Buffer):
+            base, start = "mg_weights", self._weights.place(source, self._products.machine.lanes)
+        elif source in memory.kept:
+            base, start = "kept", self.code.kept + memory.kept[source]
+        elif source in memory.working:
+            base, start = "working", memory.working[source]
+        elif source.role == "fault":
+            base, start = "(float *)&fault", 0
+        else:
+            base, start = (
+                f"({c_element(source.dtype)} *)call->arrays[{(graph.inputs + graph.outputs).index(source)}]",
+                0,
+            )
+        return sum_text(base, counters, start + at.offset)
+
+    def _call(self, lines: Lines, nest: Nest, call: Call) -> None:
+        function = self._function(call.kernel, nest)
+        arguments = [self._argument(x, nest) for x in call.arguments] + [
+            "pipeline"
+        ] * call.takes_pipeline
+        more = ", ..." * (len(nest.nodes) > _NODES_BESIDE_A_CALL)
+        lines.add(f"/* {', '.join(map(comment, nest.nodes[:_NODES_BESIDE_A_CALL]))}{more} */")
+        if call.kernel.pieces:
+            packed = ", ".join(f"(intptr_t)({argument})" for argument in arguments)
+            lines.add(
+                f"mg_share_out(call->context, {call.kernel.pieces}, {np.float32(4 * call.cost)!s}f, "
+                f"{function.name}_share,\n    (const intptr_t[]){{{packed}}});"
+            )
+        else:
+            lines.add(f"{function.name}({', '.join(arguments)});")
+        if nest.out.buffer.role == "fault":
+            lines.add("if (fault) return MG_ERROR_INDEX;")
+
+    def _within(self, lines: Lines, calls: Iterable[tuple[Nest, Call]], depth: int) -> None:
+        for around, group in itertools.groupby(calls, lambda x: x[0].within[depth : depth + 1]):
+            if around:
+                with lines.block(counting(f"t{depth}", around[0].extent)):
+                    self._within(lines, list(group), depth + 1)
+            for nest, call in () if around else group:
+                self._call(lines, nest, call)
+
+    def _steps(self, lines: Lines, calls: list[tuple[Nest, Call]]) -> list[ProfileStep]:
+        steps = []
+        for _, group in itertools.groupby(calls, lambda x: x[0].within[:1] or x[0]):
+            listed = list(group)
+            nests, first = [nest for nest, _ in listed], listed[0]
+            if self._profile:
+                lines.add(f"case {len(steps)}:")
+            self._within(lines, listed, 0)
+            if self._profile:
+                lines.add("if (call->only != MG_EVERY_STEP) break;\n__attribute__((fallthrough));")
+            loop = f"{first[0].repeats} steps of {len(listed)} kernels." if first[0].within else ""
+            nodes = list(dict.fromkeys(node for nest in nests for node in nest.nodes))
+            steps.append(
+                ProfileStep(
+                    loop or first[1].kernel.summary, nodes, sum(x.multiply_adds for x in nests)
+                )
+            )
+        return steps
+
+    def _add_states(self, plan: Plan) -> None:
+        code = self.code
+        for view in plan.graph.state_views:
+            assert view.source
+            state = self._states + plan.graph.states.index(view.out.buffer)
+            kept = code.kept + plan.memory.kept[view.source.buffer] + view.source.at.offset
+            code.state_parts.append(
+                (state, view.out.at.offset, kept, len(code.state_loops), len(view.loops))
+            )
+            code.state_loops += [
+                (x.extent, view.out.at.stride(x), view.source.at.stride(x)) for x in view.loops
+            ]
+        self._states += len(plan.graph.states)
+
+    def add(self, model: Model) -> None:
+        machine, work = self._products.machine, dict[tuple[int, int], int]()
+        self._plan = plan = model.plan(machine)
+        for nest in plan.graph.nests:
+            work[_shape_of(nest)] = work.get(_shape_of(nest), 0) + nest.multiply_adds
+        enough = _IN_ORDER_SHARE * plan.graph.multiply_adds
+        calls = [
+            (nest, write_kernel(nest, machine, self._products, work[_shape_of(nest)] >= enough))
+            for nest in plan.graph.nests
+        ]
+        lines = Lines()
+        lines.add(
+            "float *const kept = call->kept, *const working = call->working;\n(void)kept, (void)working;"
+        )
+        if any(nest.out.buffer.role == "fault" for nest, _ in calls):
+            lines.add("int32_t fault;")
+        if any(call.takes_pipeline for _, call in calls):
+            schedule = f"mg_schedule_here(call->context, call->tier, {plan.graph.multiply_adds}.0f)"
+            lines.add(f"const mg_pipeline pipeline = {schedule}.blocking.pipeline;")
+        if self._profile:
+            with lines.block("switch (call->only)"):
+                lines.add("case MG_EVERY_STEP:")
+                steps = self._steps(lines, calls)
+                lines.add("default:\nbreak;")
+        else:
+            steps = self._steps(lines, calls)
+        self.code.programs.append(Program(comment(model.name), str(lines), steps))
+        self._add_states(plan)
+        self.code.kept += plan.memory.kept_size
+        self.code.working = max(self.code.working, plan.memory.working_size)
+
+
+def tier_code(
+    models: Iterable[Model], products: ProductLoops, weights: WeightsFile, profile: bool
+) -> TierCode:
+    """Models keep their states apart, and share their kernels and their working memory."""
+    writer = _Writer(products, weights, profile)
+    for model in models:
+        writer.add(model)
+    return writer.code

@@ -1,0 +1,1 @@
+"""A trained model in, and a plan of loops and memory out. docs/architecture.md has the stages."""

@@ -1,0 +1,68 @@
+"""A nest, reduced to what decides its speed."""
+
+import math
+
+from mobilegemm.compiler.affine import Affine, Loop
+from mobilegemm.compiler.expression import Expr, Ref, cost, walk
+from mobilegemm.compiler.graph import Nest
+from mobilegemm.compiler.tiling import Form, Use
+
+
+def all_loops(nest: Nest) -> tuple[Loop, ...]:
+    """In the order of its form."""
+    return (*nest.loops, *(nest.fold.loops if nest.fold else ()))
+
+
+def is_packed(x: Expr) -> bool:
+    """Whether it loads a constant that can be laid out afresh, without repeating much of it."""
+    if x.op != "load" or x.args or x.data.buffer.data is None:
+        return False
+    return bool(math.prod(loop.extent for loop in x.data.at.loops) <= 2 * x.data.buffer.size + 64)
+
+
+def loops_of(x: Expr) -> set[Loop]:
+    """Those that a formula's value depends on."""
+    leaves = (part for part in walk([x]) if part.op in ("load", "position"))
+    return {loop for leaf in leaves for loop in address(leaf).loops}
+
+
+def address(leaf: Expr) -> Affine:
+    at: Affine = leaf.data.at if leaf.op == "load" else leaf.data
+    return at
+
+
+def uses(nest: Nest) -> list[tuple[Use, Ref | None]]:
+    """Each with the element that it reads or writes, if its strides are those of a buffer."""
+    loops = all_loops(nest)
+    found: list[tuple[Use, Ref | None]] = [
+        (Use("store", False, tuple(map(nest.out.at.stride, loops))), nest.out)
+    ]
+    roots = [(nest.value, False), *([(nest.fold.term, True)] if nest.fold else [])]
+    for root, in_term in roots:
+        for x in (x for x in walk([root]) if x.op in ("load", "position")):
+            strides = tuple(map(address(x).stride, loops))
+            if is_packed(x):
+                found.append((Use("packed", in_term, tuple(int(s != 0) for s in strides)), None))
+            elif x.op == "position":
+                found.append((Use("position", in_term, strides), None))
+            else:
+                found.append((Use("load", in_term, strides), x.data))
+            if x.args:
+                varying = loops_of(x.args[0])
+                found.append((Use("shift", in_term, tuple(int(n in varying) for n in loops)), None))
+    return found
+
+
+def form_of(nest: Nest) -> Form:
+    term = nest.fold.term if nest.fold else None
+    # A multiplication goes in one instruction with the addition that folds it.
+    fused = nest.fold is not None and (nest.fold.combiner, nest.fold.term.op) == ("add", "multiply")
+    return Form(
+        extents=tuple(loop.extent for loop in all_loops(nest)),
+        outer=len(nest.loops),
+        uses=tuple(use for use, _ in uses(nest)),
+        term_cost=0 if term is None else cost([term]) + (not fused),
+        value_cost=cost([nest.value]),
+        product=nest.is_product,
+        serial=nest.shift is not None,
+    )

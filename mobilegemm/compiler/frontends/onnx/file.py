@@ -1,0 +1,168 @@
+"""Opening an ONNX file, and reading the tensors in it."""
+
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped,unused-ignore]
+from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
+
+from mobilegemm.compiler import limits
+from mobilegemm.compiler.frontends.ports import Port, Ports
+from mobilegemm.compiler.limits import LimitError, UnsupportedError, require_size
+from mobilegemm.errors import InputError
+from mobilegemm.spec.checks import Array
+from mobilegemm.spec.model import MOST_FILE_BYTES
+from mobilegemm.spec.text import printable
+
+
+def decoded(name: str | bytes) -> str:
+    """protobuf hands back bytes for a name that isn't UTF-8."""
+    return name if isinstance(name, str) else name.decode(errors="backslashreplace")
+
+
+def shown(name: str | bytes) -> str:
+    """Cut short, so it is for showing and not for finding."""
+    return printable(decoded(name)[:180], "\ufffd")
+
+
+def nodes_within(nodes: list[NodeProto]) -> Iterator[NodeProto]:
+    """These, and those in the bodies of their loops and branches."""
+    waiting = nodes[::-1]
+    while waiting:
+        yield (node := waiting.pop())
+        waiting += (inner for a in node.attribute if a.HasField("g") for inner in a.g.node)
+
+
+def numpy_type(code: int) -> np.dtype[Any]:
+    """Half floats of either kind are widened, since the model runs in float32."""
+    if code in (TensorProto.FLOAT16, TensorProto.BFLOAT16):
+        return np.dtype(np.float32)
+    if code not in helper.get_all_tensor_dtypes():
+        raise UnsupportedError(f"its element type, number {code}, is unknown")
+    return np.dtype(helper.tensor_dtype_to_np_dtype(code))
+
+
+class OnnxFile:
+    def __init__(self, path: Path) -> None:
+        self.path, self.model = path, _parse(path)
+        self.data_files: set[Path] = set()
+        """The other files that have been read for their tensors."""
+        self._elements = 0
+        for count, _ in enumerate(nodes_within(list(self.model.graph.node))):
+            if count == limits.MOST_NODES:
+                raise InputError(f"{path}: a model can have at most {limits.MOST_NODES:,} nodes")
+
+    def ports(self) -> Ports:
+        """An input that has a stored value is a weight, as in files of old versions."""
+        graph: GraphProto = self.model.graph
+        stored = {tensor.name for tensor in graph.initializer}
+        inputs = [self._port(value, "input") for value in graph.input if value.name not in stored]
+        if len({port.name for port in inputs}) < len(inputs):
+            raise InputError(f"{self.path} is damaged: two inputs have the same name")
+        return Ports(inputs, [self._port(value, "output") for value in graph.output])
+
+    def self_contained(self) -> onnx.ModelProto:
+        """The model, with the data of any other files read into it."""
+        nodes = list(nodes_within(list(self.model.graph.node)))
+        attributes = [attribute for node in nodes for attribute in node.attribute]
+        graphs = [self.model.graph, *(attribute.g for attribute in attributes)]
+        for tensor in (
+            *(x for graph in graphs for x in graph.initializer),
+            *(a.t for a in attributes),
+        ):
+            if tensor.data_location == TensorProto.EXTERNAL:
+                tensor.raw_data = self._with_data(tensor).raw_data
+                tensor.ClearField("external_data")
+                tensor.ClearField("data_location")
+        return self.model
+
+    def _port(self, value: ValueInfoProto, kind: str) -> Port:
+        tensor, name = value.type.tensor_type, decoded(value.name)
+        sizes = tuple(
+            axis.dim_value
+            if axis.HasField("dim_value") and axis.dim_value >= 0
+            else decoded(axis.dim_param)
+            for axis in tensor.shape.dim
+        )
+        try:
+            if kind == "input" and not value.type.HasField("tensor_type"):
+                raise UnsupportedError("it is not a tensor")
+            dtype = numpy_type(tensor.elem_type or TensorProto.FLOAT)
+        except UnsupportedError as error:
+            raise InputError(f"{self.path}: {kind} {shown(name)!r}: {error}") from None
+        return Port(name, dtype, sizes if tensor.HasField("shape") else None)
+
+    def _data_file(self, location: str) -> Path:
+        """It must really lie with the model: in its folder, or in the one that it is a link into."""
+        if (
+            "\0" in location
+            or PureWindowsPath(location).anchor
+            or ".." in PureWindowsPath(location).parts
+        ):
+            raise ValueError(f"its data is in {shown(location)!r}, outside the model's folder")
+        # Unlike Path.resolve, realpath doesn't raise for a loop of links.
+        real = Path(os.path.realpath(self.path.parent / location))
+        beside_target = real.parent == Path(os.path.realpath(self.path)).parent
+        linked = beside_target and (self.path.parent / location).is_symlink()
+        if not (real.is_relative_to(os.path.realpath(self.path.parent)) or linked):
+            raise ValueError(f"its data is in {shown(location)!r}, outside the model's folder")
+        if not real.is_file():
+            raise ValueError(f"its data is in {shown(location)!r}, which is missing")
+        self.data_files.add(self.path.parent / location)
+        return real
+
+    def _with_data(self, tensor: TensorProto) -> TensorProto:
+        entries = {entry.key: decoded(entry.value) for entry in tensor.external_data}
+        item = helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+        size = int(entries.get("length", math.prod(tensor.dims) * item))
+        if not 0 <= size <= math.prod(tensor.dims) * item:
+            raise ValueError(f"it has {size} bytes, which is more than its shape holds")
+        with self._data_file(entries.get("location", "")).open("rb") as file:
+            file.seek(int(entries.get("offset", 0)))
+            data = file.read(size)
+        if len(data) < size:
+            raise ValueError(f"{shown(entries['location'])!r} is cut short")
+        return TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=data)
+
+    def array(self, tensor: TensorProto) -> Array:
+        try:
+            require_size(tensor.dims, limits.MOST_WEIGHTS)
+            self._elements += math.prod(tensor.dims)
+            if self._elements > limits.MOST_WEIGHTS:
+                raise LimitError(f"it has more than {limits.MOST_WEIGHTS:,} weights")
+            dtype, external = (
+                numpy_type(tensor.data_type),
+                tensor.data_location == TensorProto.EXTERNAL,
+            )
+            whole = self._with_data(tensor) if external else tensor
+            return numpy_helper.to_array(whole).astype(dtype, copy=False)
+        except (ValueError, TypeError, OverflowError, OSError, UnsupportedError) as error:
+            raise InputError(
+                f"{self.path}: tensor {shown(tensor.name)!r} can't be read: {error}"
+            ) from None
+
+
+def _parse(path: Path) -> onnx.ModelProto:
+    try:
+        with path.open("rb") as file:
+            if os.fstat(file.fileno()).st_size > MOST_FILE_BYTES:
+                limit = MOST_FILE_BYTES >> 20
+                raise InputError(f"{path}: an ONNX file can be at most {limit} MB")
+            data = file.read(MOST_FILE_BYTES)
+    except OSError as error:
+        raise InputError(f"{path}: cannot read this ONNX file: {error.strerror}") from None
+    if data.startswith(b"version https://git-lfs"):
+        raise InputError(f"{path} is a Git LFS pointer, not the model; run `git lfs pull`")
+    try:
+        model = onnx.load_model_from_string(data)
+    except (DecodeError, UnicodeDecodeError):
+        model = onnx.ModelProto()
+    # The operator sets come last, so a file that was cut between two fields lacks them.
+    if not model.HasField("graph") or not model.opset_import:
+        raise InputError(f"{path} is not an ONNX model, or is cut short; export or copy it again")
+    return model

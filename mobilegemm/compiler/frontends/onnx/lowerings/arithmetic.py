@@ -1,0 +1,164 @@
+"""Arithmetic, activations and logic: operators on one element of each input."""
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from mobilegemm.compiler.builder import Builder
+from mobilegemm.compiler.expression import Expr, call, equal, where
+from mobilegemm.compiler.frontends.onnx.file import numpy_type
+from mobilegemm.compiler.frontends.onnx.node import Node, lowers
+from mobilegemm.compiler.limits import UnsupportedError
+from mobilegemm.compiler.operators import elementwise as each
+from mobilegemm.compiler.tensor import TRUTH, Tensor, Value
+
+Formula = Callable[..., Expr]
+_Table = dict[str, Formula]
+
+_ON_FLOATS: _Table = {
+    **{
+        name: functools.partial(call, name.lower())
+        for name in [
+            "Sqrt",
+            "Exp",
+            "Log",
+            "Sin",
+            "Cos",
+            "Atan",
+            "Erf",
+            "Floor",
+            "Round",
+            "Sigmoid",
+            "Tanh",
+        ]
+    },
+    "Ceil": lambda x: -call("floor", -x),
+    "Reciprocal": lambda x: 1 / x,
+    "Softplus": each.softplus,
+    "Softsign": each.softsign,
+    "HardSwish": each.hard_swish,
+    "Mish": lambda x: x * each.tanh(each.softplus(x)),
+    "Mean": lambda *x: functools.reduce(operator.add, x) * (1 / len(x)),
+}
+_ON_ANY: _Table = {
+    "Abs": abs,
+    "Sign": each.sign,
+    "Relu": each.relu,
+    "PRelu": each.leaky_relu,
+    "Min": lambda *x: functools.reduce(functools.partial(call, "min"), x),
+    "Max": lambda *x: functools.reduce(functools.partial(call, "max"), x),
+}
+_OVERFLOWING: _Table = {
+    "Add": operator.add,
+    "Sub": operator.sub,
+    "Mul": operator.mul,
+    "Neg": operator.neg,
+    "Sum": lambda *x: functools.reduce(operator.add, x),
+}
+_TRUTHS: _Table = {
+    "Equal": equal,
+    "Less": operator.lt,
+    "LessOrEqual": operator.le,
+    "Greater": operator.gt,
+    "GreaterOrEqual": operator.ge,
+    "And": operator.and_,
+    "Or": operator.or_,
+    "Xor": lambda a, b: ~equal(a, b),
+    "Not": operator.invert,
+    "IsNaN": lambda x: ~equal(x, x),
+    "IsInf": lambda x: equal(abs(x), math.inf),
+}
+_WITH_ATTRIBUTES: _Table = {
+    "LeakyRelu": lambda x, alpha=0.01: each.leaky_relu(x, alpha),
+    "Elu": lambda x, alpha=1.0: each.elu(x, alpha),
+    "Selu": lambda x, alpha=1.6732632423543772, gamma=1.0507009873554805: (
+        each.elu(x, alpha) * gamma
+    ),
+    "HardSigmoid": lambda x, alpha=0.2, beta=0.5: each.hard_sigmoid(x, alpha, beta),
+    "Gelu": lambda x, approximate="none": each.gelu(x, approximate == "tanh"),
+}
+
+
+def require_floats(*values: Value) -> None:
+    for value in values:
+        if value.dtype.kind != "f":
+            raise UnsupportedError(f"it is supported on floats, not on {value.dtype.name}")
+
+
+@lowers(" ".join([*_ON_FLOATS, *_WITH_ATTRIBUTES]), approximate=("none", "tanh"))
+def on_floats(b: Builder, node: Node, *values: Value) -> Value:
+    require_floats(*values)
+    formula = (_ON_FLOATS | _WITH_ATTRIBUTES)[node.operator]
+    return b.map(functools.partial(formula, **node.attributes), *values)
+
+
+@lowers(" ".join(_ON_ANY))
+def on_any(b: Builder, node: Node, *values: Value) -> Value:
+    return b.map(_ON_ANY[node.operator], *values)
+
+
+@lowers(" ".join(_OVERFLOWING))
+def overflowing(b: Builder, node: Node, *values: Value) -> Value:
+    return each.arithmetic(b, _OVERFLOWING[node.operator], *values)
+
+
+@lowers(" ".join(_TRUTHS), detect_negative=[1], detect_positive=[1])
+def truths(b: Builder, node: Node, *values: Value) -> Value:
+    if values[0].dtype.kind in "OSU" and node.operator == "Equal":
+        return np.asarray(np.equal(node.constant(0), node.constant(1)))  # type: ignore[arg-type]
+    return b.map(_TRUTHS[node.operator], *values, dtype=TRUTH)
+
+
+@lowers("Div")
+def divide(b: Builder, node: Node, x: Value, y: Value) -> Value:
+    if y.dtype.kind != "f":
+        b.require(lambda v: ~equal(v, 0), y)
+    elif not isinstance(y, Tensor) and (np.abs(np.frexp(y)[0]) == 0.5).all():
+        if np.abs(np.frexp(y)[1]).max(initial=0) < 120:  # then the reciprocal is exact
+            return b.map(operator.mul, x, np.asarray(1 / y))
+    return b.map(operator.truediv, x, y)
+
+
+@lowers("Mod")
+def mod(b: Builder, node: Node, x: Value, y: Value) -> Value:
+    if y.dtype.kind != "f":
+        b.require(lambda v: ~equal(v, 0), y)
+    return b.map(functools.partial(call, "remainder") if node.get("fmod") else each.modulo, x, y)
+
+
+@lowers("Pow")
+def power(b: Builder, node: Node, x: Value, exponent: Value) -> Value:
+    return each.power(b, x, exponent)
+
+
+@lowers("Clip")
+def clip(b: Builder, node: Node, x: Value, low: Any = None, high: Any = None) -> Value:
+    if not isinstance(low, Tensor) and not isinstance(high, Tensor):
+        ends = node.number(1, "min", -math.inf), node.number(2, "max", math.inf)
+        if isinstance(x, Tensor):
+            return b.map(lambda v: each.clamp(v, *ends), x)
+    for name, bound in (("max", node.get("min", low)), ("min", node.get("max", high))):
+        if bound is not None:
+            bound = bound if isinstance(bound, Tensor) else np.asarray(bound, x.dtype)
+            x = b.map(functools.partial(call, name), x, b.move(lambda a: a.reshape(()), bound))
+    return x
+
+
+@lowers("Where")
+def where_(b: Builder, node: Node, condition: Value, yes: Value, no: Value) -> Value:
+    return b.map(where, condition, yes, no, dtype=yes.dtype)
+
+
+@lowers("Cast CastLike")
+def cast(b: Builder, node: Node, x: Value, like: Value | None = None) -> Value:
+    dtype = numpy_type(node.get("to")) if like is None else like.dtype
+    # Rounding to the narrow floats and integers has rules of its own.
+    if (not np.issubdtype(dtype, np.number) and dtype != TRUTH) or (
+        dtype.itemsize == 1 and dtype.kind == "f"
+    ):
+        raise UnsupportedError(f"it casts to {dtype.name}, which is not supported")
+    return each.cast(b, x, dtype)

@@ -1,0 +1,43 @@
+"""Operators whose results are known at build time."""
+
+import math
+
+import numpy as np
+
+from mobilegemm.compiler.builder import Builder
+from mobilegemm.compiler.frontends.onnx.node import Node, lowers
+from mobilegemm.compiler.limits import MOST_WEIGHTS, UnsupportedError, require_size
+from mobilegemm.compiler.tensor import Value
+
+
+@lowers("Constant")
+def constant(b: Builder, node: Node) -> Value:
+    ((name, value),) = node.attributes.items()
+    if name == "sparse_value":
+        raise UnsupportedError("sparse weights are not supported")
+    return np.asarray(value, np.float32 if "float" in name else np.int64 if "int" in name else None)
+
+
+@lowers("ConstantOfShape")
+def constant_of_shape(b: Builder, node: Node, _: Value) -> Value:
+    require_size(node.numbers(0), MOST_WEIGHTS)
+    return np.broadcast_to(np.reshape(node.get("value", np.float32(0)), ()), node.numbers(0))
+
+
+@lowers("Shape")
+def shape(b: Builder, node: Node, x: Value) -> Value:
+    return np.array(x.shape[node.get("start") : node.get("end")], np.int64)
+
+
+@lowers("Size")
+def size(b: Builder, node: Node, x: Value) -> Value:
+    return np.array(x.size, np.int64)
+
+
+@lowers("Range")
+def range_(b: Builder, node: Node, first: Value, *_: Value) -> Value:
+    start, limit, step = map(node.number, range(3))
+    count = max(math.ceil((limit - start) / step), 0)
+    require_size([count])
+    b.spend(count)
+    return np.asarray(start + step * np.arange(count), first.dtype)

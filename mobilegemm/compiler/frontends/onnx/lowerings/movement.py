@@ -1,0 +1,208 @@
+"""Operators that only move elements about."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from mobilegemm.compiler.builder import Builder
+from mobilegemm.compiler.expression import where
+from mobilegemm.compiler.frontends.onnx.node import Node, lowers
+from mobilegemm.compiler.functions import Combiner
+from mobilegemm.compiler.limits import MOST_NODES, UnsupportedError, require_size
+from mobilegemm.compiler.operators import movement as move
+from mobilegemm.compiler.tensor import Value
+
+_REDUCTIONS: dict[str, Combiner | None] = {
+    "none": None,
+    "add": "add",
+    "mul": "multiply",
+    "min": "min",
+    "max": "max",
+}
+
+
+@lowers("Identity")
+def identity(b: Builder, node: Node, x: Any) -> Any:
+    return x
+
+
+@lowers("Dropout")
+def dropout(b: Builder, node: Node, x: Value, *_: Value) -> tuple[Value, Value]:
+    if node.number(2) and node.number(1, default=0.5):
+        raise UnsupportedError("it is in training mode; export the model after .eval()")
+    return x, np.broadcast_to(np.ones((), x.dtype if node.opset < 10 else bool), x.shape)
+
+
+@lowers("Reshape")
+def reshape(b: Builder, node: Node, x: Value, _: Value) -> Value:
+    sizes = enumerate(node.numbers(1))
+    return move.reshape(b, x, [n if n or node.get("allowzero") else x.shape[a] for a, n in sizes])
+
+
+@lowers("Flatten")
+def flatten(b: Builder, node: Node, x: Value) -> Value:
+    return move.flattened(b, x, node.get("axis", 1))
+
+
+@lowers("Squeeze")
+def squeeze(b: Builder, node: Node, x: Value, *_: Value) -> Value:
+    return b.move(lambda a: a.squeeze(tuple(node.numbers(1, "axes", ())) or None), x)
+
+
+@lowers("Unsqueeze")
+def unsqueeze(b: Builder, node: Node, x: Value, *_: Value) -> Value:
+    return b.move(lambda a: np.expand_dims(a, node.numbers(1, "axes")), x)
+
+
+@lowers("Transpose")
+def transpose(b: Builder, node: Node, x: Value) -> Value:
+    return move.transpose(b, x, *node.get("perm", range(x.ndim)[::-1]))
+
+
+@lowers("Slice")
+def slice_(b: Builder, node: Node, x: Value, *_: Value) -> Value:
+    starts, ends = node.numbers(1, "starts"), node.numbers(2, "ends")
+    axes, steps = (
+        node.numbers(3, "axes", range(len(starts))),
+        node.numbers(4, "", [1] * len(starts)),
+    )
+    index = [slice(None)] * x.ndim
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        # Going backwards, Python takes nothing from before the first element, and ONNX takes that.
+        index[axis] = slice(max(start, -x.shape[axis]), end, step)
+    return move.pick(b, x, *index)
+
+
+def _parts(b: Builder, x: Value, axis: int, sizes: list[int]) -> list[Value]:
+    if sum(sizes) != x.shape[axis] or min(sizes, default=0) < 0 or len(sizes) > MOST_NODES:
+        raise ValueError(f"it splits {x.shape[axis]} elements into {sizes}")
+    ends = itertools.pairwise(itertools.accumulate(sizes, initial=0))
+    return [move.along(b, x, axis, slice(*pair)) for pair in ends]
+
+
+def _even_sizes(length: int, each: int) -> list[int]:
+    return [min(each, length - start) for start in range(0, length, each)]
+
+
+@lowers("Split")
+def split(b: Builder, node: Node, x: Value, *_: Value) -> tuple[Value, ...]:
+    axis, count = node.get("axis", 0), len(node.wanted)
+    sizes = node.numbers(1, "split") or _even_sizes(x.shape[axis], -(-x.shape[axis] // count) or 1)
+    return tuple(_parts(b, x, axis, sizes + [0] * (count - len(sizes))))
+
+
+@lowers("SplitToSequence")
+def split_to_sequence(b: Builder, node: Node, x: Value, *_: Value) -> list[Value]:
+    axis, sizes = node.get("axis", 0), node.constant(1)
+    if sizes is not None and sizes.ndim:
+        return _parts(b, x, axis, sizes.tolist())
+    parts = _parts(b, x, axis, _even_sizes(x.shape[axis], node.number(1, default=1)))
+    drops_axis = sizes is None and not node.get("keepdims", 1)
+    return [move.along(b, part, axis, 0) for part in parts] if drops_axis else parts
+
+
+@lowers("SequenceAt")
+def sequence_at(b: Builder, node: Node, sequence: list[Value], _: Value) -> Value:
+    return list.__getitem__(sequence, int(node.number(1)))
+
+
+@lowers("Concat")
+def concat(b: Builder, node: Node, *values: Value) -> Value:
+    return move.concatenate(b, [x for x in values if x.size] or values, node.get("axis"))
+
+
+@lowers("Pad", mode=("constant", "reflect", "edge", "wrap"))
+def pad(b: Builder, node: Node, x: Value, _: Any = None, fill: Any = None, *__: Value) -> Value:
+    axes, pads = node.numbers(3, "", range(x.ndim)), node.numbers(1, "pads")
+    widths = [(0, 0)] * x.ndim
+    for axis, *ends in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
+        widths[axis] = (ends[0], ends[1])
+    mode = node.get("mode", "constant").removeprefix("constant")
+    return move.pad(
+        b, x, widths, node.get("value", 0) if fill is None or not fill.size else fill, mode
+    )
+
+
+@lowers("Expand")
+def expand(b: Builder, node: Node, x: Value, _: Value) -> Value:
+    require_size(node.numbers(1))
+    return move.broadcast(b, x, np.broadcast_shapes(x.shape, node.numbers(1)))
+
+
+@lowers("Tile")
+def tile(b: Builder, node: Node, x: Value, _: Value) -> Value:
+    require_size(n * times for n, times in zip(x.shape, node.numbers(1), strict=True))
+    return b.move(lambda a: np.tile(a, node.numbers(1)), x)
+
+
+@lowers("Gather")
+def gather(b: Builder, node: Node, x: Value, ids: Value) -> Value:
+    return move.take(b, x, ids, node.get("axis", 0))
+
+
+def _element_index(node: Node, x: Value, ids: Value) -> list[Value]:
+    if ids.ndim != x.ndim:
+        raise ValueError(f"its indices have {ids.ndim} axes, and its data {x.ndim}")
+    return move.index_along(ids, normalize_axis_index(node.get("axis", 0), x.ndim))
+
+
+@lowers("GatherElements")
+def gather_elements(b: Builder, node: Node, x: Value, ids: Value) -> Value:
+    return move.gather(b, x, _element_index(node, x, ids))
+
+
+def _row_index(b: Builder, node: Node, ids: Value) -> list[Value]:
+    batches = np.ix_(*map(range, ids.shape[:-1]))[: node.get("batch_dims", 0)]
+    return [*batches, *(move.pick(b, ids, ..., n) for n in range(ids.shape[-1]))]
+
+
+@lowers("GatherND")
+def gather_nd(b: Builder, node: Node, x: Value, ids: Value) -> Value:
+    return move.gather(b, x, _row_index(b, node, ids))
+
+
+@lowers("ScatterND", reduction=_REDUCTIONS)
+def scatter_nd(b: Builder, node: Node, x: Value, ids: Value, updates: Value) -> Value:
+    combiner = _REDUCTIONS[node.get("reduction", "none")]
+    return move.scatter(b, x, _row_index(b, node, ids), updates, combiner)
+
+
+@lowers("ScatterElements Scatter", reduction=_REDUCTIONS)
+def scatter_elements(b: Builder, node: Node, x: Value, ids: Value, updates: Value) -> Value:
+    combiner = _REDUCTIONS[node.get("reduction", "none")]
+    return move.scatter(b, x, _element_index(node, x, ids), updates, combiner)
+
+
+@lowers("DepthToSpace", mode=("DCR", "CRD"))
+def depth_to_space(b: Builder, node: Node, x: Value) -> Value:
+    (n, _, height, width), side = x.shape, node.get("blocksize")
+    if node.get("mode", "DCR") == "DCR":
+        blocks = move.transpose(
+            b, move.reshape(b, x, (n, side, side, -1, height, width)), 0, 3, 4, 1, 5, 2
+        )
+    else:
+        blocks = move.transpose(
+            b, move.reshape(b, x, (n, -1, side, side, height, width)), 0, 1, 4, 2, 5, 3
+        )
+    return move.reshape(b, blocks, (n, -1, height * side, width * side))
+
+
+@lowers("SpaceToDepth", mode=("DCR", "CRD"))
+def space_to_depth(b: Builder, node: Node, x: Value) -> Value:
+    (n, channels, height, width), side = x.shape, node.get("blocksize")
+    blocks = move.reshape(b, x, (n, channels, height // side, side, width // side, side))
+    order = (3, 5, 1) if node.get("mode", "DCR") == "DCR" else (1, 3, 5)
+    moved = move.transpose(b, blocks, 0, *order, 2, 4)
+    return move.reshape(b, moved, (n, -1, height // side, width // side))
+
+
+@lowers("Trilu")
+def trilu(b: Builder, node: Node, x: Value, diagonal: Value | None = None) -> Value:
+    rows, columns = np.ix_(*map(range, x.shape[-2:]))
+    sign = 1 if node.get("upper", 1) else -1
+    return b.map(
+        lambda v, i, j, k: where((j - i) * sign >= k * sign, v, 0),
+        *(x, rows, columns, np.array(0) if diagonal is None else move.reshape(b, diagonal, ())),
+    )

@@ -1,0 +1,53 @@
+"""Matrix products."""
+
+from collections.abc import Hashable
+
+import numpy as np
+
+from mobilegemm.compiler.builder import Builder
+from mobilegemm.compiler.frontends.onnx.lowerings.arithmetic import require_floats
+from mobilegemm.compiler.frontends.onnx.node import Node, lowers
+from mobilegemm.compiler.operators import products
+from mobilegemm.compiler.operators.movement import broadcast, transpose
+from mobilegemm.compiler.tensor import Value
+
+
+@lowers("MatMul")
+def matmul(b: Builder, node: Node, x: Value, y: Value) -> Value:
+    return products.matmul(b, x, y)
+
+
+@lowers("Gemm")
+def gemm(b: Builder, node: Node, x: Value, y: Value, c: Value | None = None) -> Value:
+    require_floats(x, y)
+    x, y = (
+        transpose(b, v, *((1, 0) if node.get(t) else (0, 1)))
+        for v, t in ((x, "transA"), (y, "transB"))
+    )
+    product = products.matmul(b, x, y)
+    alpha, beta = node.get("alpha", 1.0), node.get("beta", 1.0)
+    if c is None or beta == 0:
+        return b.map(lambda p: p * alpha, product)
+    added = broadcast(b, c if beta == 1 else b.map(lambda v: v * beta, c), product.shape)
+    return b.map(lambda p, v: p * alpha + v, product, added)
+
+
+def _labels(term: str, rank: int) -> list[Hashable]:
+    """The axes that `...` stands for are numbered from the last, since they broadcast."""
+    before, dots, after = term.partition("...")
+    unnamed = rank - len(before) - len(after) if dots else 0
+    return [*before, *range(-unnamed, 0), *after]
+
+
+@lowers("Einsum")
+def einsum(b: Builder, node: Node, *values: Value) -> Value:
+    terms, arrow, result = node.get("equation").replace(" ", "").partition("->")
+    labels = [_labels(term, x.ndim) for term, x in zip(terms.split(","), values, strict=True)]
+    if not arrow:
+        once = (letter for letter in terms if letter.isalpha() and terms.count(letter) == 1)
+        result = "..." + "".join(sorted(once))
+    unnamed = max(sum(isinstance(label, int) for label in each) for each in labels)
+    wanted = _labels(result, len(result.replace("...", "")) + unnamed)
+    if len(np.unique([str(label) for label in wanted])) < len(wanted):
+        raise ValueError("its result repeats a letter")
+    return products.contract(b, wanted, *zip(values, labels, strict=True))

@@ -1,0 +1,131 @@
+"""Reductions, and the normalizations that are made of them."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from mobilegemm.compiler.builder import Builder
+from mobilegemm.compiler.expression import equal, where
+from mobilegemm.compiler.frontends.onnx.lowerings.arithmetic import require_floats
+from mobilegemm.compiler.frontends.onnx.node import Node, lowers
+from mobilegemm.compiler.operators import movement as move
+from mobilegemm.compiler.operators import reductions as fold
+from mobilegemm.compiler.operators.elementwise import log, sqrt
+from mobilegemm.compiler.operators.reductions import reduce, square
+from mobilegemm.compiler.operators.scan import reversed_steps
+from mobilegemm.compiler.tensor import Value
+
+_REDUCTIONS: dict[str, Callable[[Builder, Sequence[int], Value], Value]] = {
+    "ReduceSum": lambda b, axes, x: reduce(b, "add", axes, x),
+    "ReduceMean": fold.mean,
+    "ReduceMax": lambda b, axes, x: reduce(b, "max", axes, x),
+    "ReduceMin": lambda b, axes, x: reduce(b, "min", axes, x),
+    "ReduceProd": lambda b, axes, x: reduce(b, "multiply", axes, x),
+    "ReduceL1": lambda b, axes, x: reduce(b, "add", axes, x, term=abs),
+    "ReduceL2": lambda b, axes, x: reduce(b, "add", axes, x, term=square, finish=sqrt),
+    "ReduceSumSquare": lambda b, axes, x: reduce(b, "add", axes, x, term=square),
+    "ReduceLogSum": lambda b, axes, x: reduce(b, "add", axes, x, finish=log),
+    "ReduceLogSumExp": lambda b, axes, x: fold.log_sum_exp(b, x, axes),
+}
+
+
+def _kept(b: Builder, node: Node, y: Value, axes: Sequence[int]) -> Value:
+    return y if node.get("keepdims", 1) else b.move(lambda a: a.squeeze(tuple(axes)), y)
+
+
+@lowers(" ".join(_REDUCTIONS))
+def reduction(b: Builder, node: Node, x: Value, *_: Value) -> Value:
+    if node.operator.startswith(("ReduceL2", "ReduceLog")):
+        require_floats(x)
+    axes = node.numbers(1, "axes") or ([] if node.get("noop_with_empty_axes") else range(x.ndim))
+    return _kept(b, node, _REDUCTIONS[node.operator](b, axes, x), axes)
+
+
+@lowers("ArgMax ArgMin")
+def arg_extreme(b: Builder, node: Node, x: Value) -> Value:
+    axis, last = node.get("axis", 0), node.get("select_last_index", 0)
+    places = fold.arg_extreme(b, x, axis, "max" if node.operator == "ArgMax" else "min", last)
+    return _kept(b, node, places, [axis])
+
+
+@lowers("TopK")
+def top_k(b: Builder, node: Node, x: Value, *_: Value) -> tuple[Value, Value]:
+    axis = node.get("axis", -1)
+    lines = move.move_axis(b, x, axis, -1)
+    places = fold.top_places(b, lines, node.number(1, "k"), node.get("largest", 1))
+    values = move.gather(b, lines, move.index_along(places, x.ndim - 1))
+    return move.move_axis(b, values, -1, axis), move.move_axis(b, places, -1, axis)
+
+
+@lowers("CumSum")
+def cumulative_sum(b: Builder, node: Node, x: Value, _: Value) -> Value:
+    def turned(steps: Value) -> Value:
+        return reversed_steps(b, steps) if node.get("reverse") else steps
+
+    sums = fold.running_sums(b, turned(move.move_axis(b, x, node.number(1), 0)))
+    wanted = move.pick(b, sums, slice(-1) if node.get("exclusive") else slice(1, None))
+    return move.move_axis(b, turned(wanted), 0, node.number(1))
+
+
+def _from_axis(node: Node, x: Value, default: int) -> range:
+    return range(normalize_axis_index(node.get("axis", default), x.ndim), x.ndim)
+
+
+@lowers("Softmax LogSoftmax")
+def softmax(b: Builder, node: Node, x: Value) -> Value:
+    require_floats(x)
+    axes = _from_axis(node, x, 1) if node.opset < 13 else [node.get("axis", -1)]
+    return (fold.softmax if node.operator == "Softmax" else fold.log_softmax)(b, x, axes)
+
+
+def _scaled(b: Builder, x: Value, scale: Value, bias: Value | None) -> Value:
+    if bias is None:
+        return b.map(lambda v, s: v * s, x, scale)
+    return b.map(lambda v, s, c: v * s + c, x, scale, bias)
+
+
+def _by_channel(b: Builder, x: Value, *values: Value) -> list[Value]:
+    return [move.reshape(b, v, v.shape + (1,) * (x.ndim - 1 - v.ndim)) for v in values]
+
+
+@lowers("BatchNormalization", training_mode=[0])
+def batch_normalization(b: Builder, node: Node, x: Value, *statistics: Value) -> Value:
+    scale, bias, mean, variance = _by_channel(b, x, *statistics)
+    factor = b.map(lambda s, v: s / sqrt(v + node.get("epsilon", 1e-5)), scale, variance)
+    return _scaled(b, x, factor, b.map(lambda c, m, f: c - m * f, bias, mean, factor))
+
+
+@lowers("InstanceNormalization GroupNormalization")
+def group_normalization(b: Builder, node: Node, x: Value, scale: Value, bias: Value) -> Value:
+    groups = node.get("num_groups", x.shape[1])
+    grouped = move.reshape(b, x, (x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]))
+    standard = fold.standardize(b, grouped, range(2, x.ndim + 1), node.get("epsilon", 1e-5))[0]
+    # Before opset 21 there is one scale for each group, and after it one for each channel.
+    terms = _by_channel(b, grouped, *(move.reshape(b, v, (groups, -1)) for v in (scale, bias)))
+    return move.reshape(b, _scaled(b, standard, *terms), x.shape)
+
+
+@lowers("LayerNormalization")
+def layer_normalization(b: Builder, node: Node, x: Value, scale: Value, bias: Any = None) -> Any:
+    standard, *rest = fold.standardize(b, x, _from_axis(node, x, -1), node.get("epsilon", 1e-5))
+    return _scaled(b, standard, scale, bias), *rest
+
+
+@lowers("RMSNormalization")
+def rms_normalization(b: Builder, node: Node, x: Value, scale: Value) -> Value:
+    factor = fold.inverse_rms(b, x, _from_axis(node, x, -1), node.get("epsilon", 1e-5))
+    return b.map(lambda v, f, s: v * f * s, x, factor, scale)
+
+
+@lowers("LpNormalization", p=(1, 2))
+def lp_normalization(b: Builder, node: Node, x: Value) -> Value:
+    norm = _REDUCTIONS[f"ReduceL{node.get('p', 2)}"](b, [node.get("axis", -1)], x)
+    return b.map(lambda v, n: where(equal(n, 0), 0, v / n), x, norm)
+
+
+@lowers("GlobalMaxPool GlobalAveragePool")
+def global_pool(b: Builder, node: Node, x: Value) -> Value:
+    name = "ReduceMax" if node.operator == "GlobalMaxPool" else "ReduceMean"
+    return _REDUCTIONS[name](b, np.arange(2, x.ndim).tolist(), x)

@@ -1,0 +1,110 @@
+"""Resize, one axis at a time."""
+
+import math
+
+import numpy as np
+
+from mobilegemm.compiler.builder import Builder
+from mobilegemm.compiler.expression import where
+from mobilegemm.compiler.frontends.onnx.node import Node, lowers
+from mobilegemm.compiler.limits import UnsupportedError, require_size
+from mobilegemm.compiler.operators.movement import take
+from mobilegemm.compiler.operators.signals import resampled
+from mobilegemm.compiler.tensor import Value
+from mobilegemm.spec.checks import Array
+
+_MOST_TAPS = 256
+_ROUNDINGS = {
+    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
+    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
+    "floor": np.floor,
+    "ceil": np.ceil,
+}
+_COORDINATES = """
+    half_pixel half_pixel_symmetric pytorch_half_pixel align_corners asymmetric
+    tf_half_pixel_for_nn tf_crop_and_resize
+"""
+
+
+def _sources(mode: str, length: int, count: int, scale: float, crop: list[float]) -> Array:
+    """Where each output lies in the input. It is float32, so that ties fall as in other runtimes."""
+    at, ratio = np.arange(count, dtype=np.float32), np.float32(scale)
+    centred = (at + 0.5) / ratio - 0.5
+    spread = at * (length - 1) / max(count - 1, 1)
+    cropped = spread * (crop[1] - crop[0]) + crop[0] * (length - 1)
+    return np.asarray(
+        {
+            "half_pixel": centred,
+            "half_pixel_symmetric": centred + length / 2 * (1 - count / (length * scale)),
+            "pytorch_half_pixel": centred * (count > 1),
+            "align_corners": spread,
+            "asymmetric": at / ratio,
+            "tf_half_pixel_for_nn": (at + 0.5) / ratio,
+            "tf_crop_and_resize": cropped if count > 1 else at + sum(crop) / 2 * (length - 1),
+        }[mode]
+    )
+
+
+def _taps(node: Node, sources: Array, length: int, scale: float) -> tuple[Array, Array]:
+    """The places that each output draws on, and their weights."""
+    cubic, squeeze = node.get("mode") == "cubic", min(scale, 1) if node.get("antialias") else 1
+    reach = math.ceil((1 + cubic) / squeeze)
+    if 2 * reach > _MOST_TAPS:
+        raise UnsupportedError(f"its filter has more than {_MOST_TAPS} taps")
+    places = np.floor(sources)[:, None] + np.arange(1 - reach, reach + 1)
+    far, a = np.abs(places - sources[:, None]) * squeeze, node.get("cubic_coeff_a", -0.75)
+    weights = np.maximum(1 - far, 0)
+    if cubic:
+        near, beyond = ((a + 2) * far - a - 3) * far**2 + 1, a * (far - 1) * (far - 2) ** 2
+        weights = np.where(far <= 1, near, beyond * (far < 2))
+    if node.get("exclude_outside"):
+        weights = weights * ((places >= 0) & (places < length))
+    return places.clip(0, length - 1).astype(np.int64), weights / weights.sum(1, keepdims=True)
+
+
+def _counts_and_scales(node: Node, lengths: list[int]) -> tuple[list[int], list[float]]:
+    sizes = node.numbers(3)
+    if not sizes:
+        scales = node.numbers(1 if node.opset < 11 else 2, "scales")
+        return [
+            int(np.float32(n) * np.float32(s)) for n, s in zip(lengths, scales, strict=True)
+        ], scales
+    scales = [size / length for size, length in zip(sizes, lengths, strict=True)]
+    policy = node.get("keep_aspect_ratio_policy", "stretch")
+    if policy == "stretch":
+        return sizes, scales
+    scale = min(scales) if policy == "not_larger" else max(scales)
+    return [int(scale * length + 0.5) for length in lengths], [scale] * len(lengths)
+
+
+@lowers(
+    "Resize Upsample",
+    mode=("nearest", "linear", "cubic"),
+    nearest_mode=_ROUNDINGS,
+    coordinate_transformation_mode=_COORDINATES.split(),
+    keep_aspect_ratio_policy=("stretch", "not_larger", "not_smaller"),
+)
+def resize(b: Builder, node: Node, x: Value, *_: Value) -> Value:
+    axes, old = [range(x.ndim)[axis] for axis in node.get("axes", range(x.ndim))], node.opset < 11
+    mode = node.get("coordinate_transformation_mode", "asymmetric" if old else "half_pixel")
+    counts, scales = _counts_and_scales(node, [x.shape[axis] for axis in axes])
+    require_size(counts)
+    crops = node.numbers(1) if mode == "tf_crop_and_resize" else [0] * len(axes) + [1] * len(axes)
+    outside = np.zeros([1] * x.ndim, bool)
+    for n, (axis, count, scale) in enumerate(zip(axes, counts, scales, strict=True)):
+        length, crop = x.shape[axis], crops[n :: len(axes)]
+        if scale == 1 and crop == [0, 1]:
+            continue
+        sources = _sources(mode, length, count, scale, crop)
+        if node.get("mode", "nearest") == "nearest":
+            usual = ("floor" if scale > 1 else "ceil") if old else "round_prefer_floor"
+            places = _ROUNDINGS[node.get("nearest_mode", usual)](sources)  # type: ignore[operator]
+            x = take(b, x, places.clip(0, length - 1).astype(np.int64), axis)
+        else:
+            x = resampled(b, x, axis, *_taps(node, sources, length, scale))
+        if mode == "tf_crop_and_resize":
+            beyond = (sources < 0) | (sources > length - 1)
+            outside = outside | beyond.reshape([-1] + [1] * (x.ndim - 1 - axis))
+    if not outside.any():
+        return x
+    return b.map(lambda v, off: where(off, node.get("extrapolation_value", 0), v), x, outside)

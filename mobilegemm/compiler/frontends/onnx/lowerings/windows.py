@@ -1,0 +1,90 @@
+"""Convolutions and pools."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from mobilegemm.compiler.builder import Builder
+from mobilegemm.compiler.frontends.onnx.lowerings.arithmetic import require_floats
+from mobilegemm.compiler.frontends.onnx.node import Node, lowers
+from mobilegemm.compiler.operators import windows
+from mobilegemm.compiler.operators.windows import Window
+from mobilegemm.compiler.tensor import Value
+
+_PADDINGS = ("", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
+
+
+def _axes(node: Node, x: Value, kernel: Sequence[int]) -> Iterator[tuple[int, ...]]:
+    """For each axis in space: its length, taps, stride, dilation, and padding before and after."""
+    rank = len(kernel)
+    steps = (node.get(name) or [1] * rank for name in ("strides", "dilations"))
+    pads = (node.get("auto_pad") != "VALID" and node.get("pads")) or [0] * 2 * rank
+    if not rank or list(node.get("kernel_shape", kernel)) != list(kernel):
+        raise ValueError(f"its kernel has shape {list(kernel)}")
+    return zip(x.shape[2:], kernel, *steps, pads[:rank], pads[rank:], strict=True)
+
+
+def _windows(node: Node, x: Value, kernel: Sequence[int]) -> Iterator[tuple[Window, int]]:
+    """Each with the padding after its axis."""
+    for length, taps, stride, dilation, before, after in _axes(node, x, kernel):
+        span, mode = (taps - 1) * dilation + 1, node.get("auto_pad", "")
+        if mode.startswith("SAME"):
+            padding = max((-(-length // stride) - 1) * stride + span - length, 0)
+            before = (padding + (mode == "SAME_LOWER")) // 2
+            after = padding - before
+        outputs = (length + before + after - span) // stride + 1
+        # A last window that is only partly there counts, unless it starts past the input.
+        partial = (length + before + after - span) % stride and outputs * stride < length + before
+        yield (
+            Window(
+                taps, stride, dilation, before, outputs + bool(node.get("ceil_mode") and partial)
+            ),
+            after,
+        )
+
+
+@lowers("Conv", auto_pad=_PADDINGS)
+def conv(b: Builder, node: Node, x: Value, weight: Value, bias: Value | None = None) -> Value:
+    require_floats(x, weight)
+    sliding = [window for window, _ in _windows(node, x, weight.shape[2:])]
+    return windows.convolve(b, x, weight, bias, node.get("group", 1), sliding)
+
+
+@lowers("ConvTranspose", auto_pad=_PADDINGS)
+def conv_transpose(b: Builder, node: Node, x: Value, weight: Value, bias: Any = None) -> Value:
+    require_floats(x, weight)
+    rank, mode, sliding = x.ndim - 2, node.get("auto_pad", ""), []
+    extras, asked = node.get("output_padding") or [0] * rank, node.get("output_shape", [])[-rank:]
+    for axis, (length, taps, stride, dilation, before, after) in enumerate(
+        _axes(node, x, weight.shape[2:])
+    ):
+        whole = (length - 1) * stride + (taps - 1) * dilation + 1 + extras[axis]
+        outputs = whole - before - after
+        if asked or mode.startswith("SAME"):
+            outputs = asked[axis] if asked else min(length * stride, whole)
+            before = (max(whole - outputs, 0) + (mode != "SAME_UPPER")) // 2
+        sliding.append(Window(taps, stride, dilation, before, outputs))
+    return windows.convolve_transposed(b, x, weight, bias, node.get("group", 1), sliding)
+
+
+@lowers("MaxPool", auto_pad=_PADDINGS)
+def max_pool(b: Builder, node: Node, x: Value) -> tuple[Value, ...]:
+    sliding = [window for window, _ in _windows(node, x, node.get("kernel_shape"))]
+    largest = windows.pool(b, x, "max", sliding)
+    if not node.wants(1):
+        return (largest,)
+    order = [0, 1, *range(2, x.ndim)[:: -1 if node.get("storage_order") else 1]]
+    numbers = np.arange(x.size).reshape([x.shape[axis] for axis in order]).transpose(order)
+    return largest, windows.pooled_places(b, x, largest, sliding, numbers)
+
+
+@lowers("AveragePool", auto_pad=_PADDINGS)
+def average_pool(b: Builder, node: Node, x: Value) -> Value:
+    require_floats(x)
+    found = list(_windows(node, x, node.get("kernel_shape")))
+    counted = [
+        range(-window.before, length + after) if node.get("count_include_pad") else range(length)
+        for (window, after), length in zip(found, x.shape[2:], strict=True)
+    ]
+    return windows.average_pool(b, x, [window for window, _ in found], counted)

@@ -1,0 +1,244 @@
+"""One walk over an ONNX graph, which folds its shapes, constants and branches as it goes."""
+
+import re
+import warnings
+from collections import ChainMap
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import AttributeProto, GraphProto, NodeProto, helper
+
+from mobilegemm.compiler import limits
+from mobilegemm.compiler.builder import Builder
+from mobilegemm.compiler.frontends.onnx import lowerings
+from mobilegemm.compiler.frontends.onnx.file import OnnxFile, decoded, nodes_within, shown
+from mobilegemm.compiler.frontends.onnx.folding import fold_unlisted
+from mobilegemm.compiler.frontends.onnx.node import (
+    LOWERINGS,
+    NEWEST_OPSET,
+    OLDEST_OPSET,
+    Node,
+    NotConstantError,
+)
+from mobilegemm.compiler.frontends.ports import ModelError, option
+from mobilegemm.compiler.limits import LimitError, UnsupportedError
+from mobilegemm.compiler.tensor import Tensor, Value
+from mobilegemm.discover import modules_in
+from mobilegemm.spec.model import ModelFile
+
+modules_in(lowerings)
+
+_MOST_NESTING, _NODES_SHOWN = 50, 5
+_MALFORMED = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError)
+_BY_CONSTANT = "which --constant can fix"
+_FAILED = object()
+"""Stands for the outputs of a node that was refused, and for all that depends on them."""
+
+
+@dataclass(frozen=True)
+class _Scope:
+    values: ChainMap[str, Any]
+    opsets: Mapping[str, int]
+    arguments: Mapping[str, AttributeProto]
+    """In a function, the attributes that it was called with."""
+    depth: int = 0
+
+
+def _domain(name: str) -> str:
+    return "" if name == "ai.onnx" else decoded(name)
+
+
+def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
+    return {_domain(entry.domain): entry.version for entry in imports}
+
+
+def node_name(node: NodeProto) -> str:
+    return shown(node.name or next(iter(node.output), "") or node.op_type)
+
+
+class Walk:
+    def __init__(self, source: OnnxFile, file: ModelFile) -> None:
+        self._source, self._file = source, file
+        self._functions = {
+            (_domain(f.domain), f.name, f.overload): f for f in source.model.functions
+        }
+        self._problems: dict[str, list[str]] = {}
+        """For each reason, the nodes that it applies to."""
+        self._options: list[str] = []
+        self._origins: dict[int, tuple[Tensor, frozenset[str]]] = {}
+        """By a tensor's identity, the model's inputs that it depends on."""
+        self._visited = 0
+
+    def __call__(self, b: Builder, inputs: dict[str, Value]) -> dict[str, Value]:
+        model, self._b = self._source.model, b
+        for name, value in inputs.items():
+            self._depends(value, frozenset([name]))
+        opsets = _opsets(model.opset_import)
+        if not OLDEST_OPSET <= opsets.get("", OLDEST_OPSET) <= NEWEST_OPSET:
+            self._problems[
+                f"its opset is {opsets['']}, but must be from {OLDEST_OPSET} to {NEWEST_OPSET}; "
+                "onnx.version_converter changes it"
+            ] = []
+            opsets[""] = min(max(opsets[""], OLDEST_OPSET), NEWEST_OPSET)
+            inputs = dict.fromkeys(inputs, _FAILED)  # type: ignore[arg-type]
+        results = self._graph(model.graph, _Scope(ChainMap(inputs), opsets, {}))
+        outputs = dict(zip((decoded(x.name) for x in model.graph.output), results, strict=True))
+        for name, value in outputs.items():
+            if isinstance(value, list):
+                self._problems[f"output {shown(name)!r} is a sequence, not a tensor"] = []
+        if self._problems:
+            raise ModelError(
+                self._file,
+                list(map(_sentence, self._problems.items())),
+                self._options,
+                sum(_BY_CONSTANT in x for x in self._problems),
+            )
+        return outputs
+
+    def deciding_inputs(self) -> set[str]:
+        """The names that some branch's condition is computed from, found without any shapes."""
+        names = set[str]()
+        for node in reversed(self._source.model.graph.node):
+            if node.op_type == "If" or (
+                names.intersection(node.output) and node.op_type not in ("Shape", "Size")
+            ):
+                names.update(node.input)
+        return set(map(decoded, names))
+
+    def _depends(self, value: Any, inputs: frozenset[str]) -> None:
+        for tensor in value if isinstance(value, list) else [value]:
+            if isinstance(tensor, Tensor):
+                self._origins.setdefault(id(tensor), (tensor, inputs))
+
+    def _origin(self, values: Iterable[Any]) -> frozenset[str]:
+        tensors = (x for value in values for x in (value if isinstance(value, list) else [value]))
+        return frozenset().union(
+            *(self._origins[id(x)][1] for x in tensors if id(x) in self._origins)
+        )
+
+    def _graph(self, graph: GraphProto, outer: _Scope) -> list[Any]:
+        stored = {decoded(tensor.name): self._source.array(tensor) for tensor in graph.initializer}
+        scope = _Scope(
+            outer.values.new_child(stored), outer.opsets, outer.arguments, outer.depth + 1
+        )
+        if graph.sparse_initializer:
+            self._problems["sparse weights are not supported"] = []
+            scope.values.update({x.values.name: _FAILED for x in graph.sparse_initializer})
+        return self._nodes(list(graph.node), [value.name for value in graph.output], scope)
+
+    def _nodes(self, nodes: list[NodeProto], outputs: Iterable[str], scope: _Scope) -> list[Any]:
+        """Skips the nodes that no output needs."""
+        if scope.depth > _MOST_NESTING:
+            raise LimitError(f"its branches or functions nest more than {_MOST_NESTING} deep")
+        needed, kept = set(outputs := list(outputs)), []
+        for node in reversed(nodes):
+            if needed.intersection(filter(None, node.output)):
+                kept.append(node)
+                for inner in nodes_within([node]):
+                    needed.update(inner.input)
+                    needed.update(x.name for a in inner.attribute for x in a.g.output)
+        for node in reversed(kept):
+            self._visited += 1
+            if self._visited > limits.MOST_NODES:
+                raise LimitError(f"it has more than {limits.MOST_NODES:,} nodes")
+            results = self._attempt(node, scope)
+            scope.values.update(zip(map(decoded, node.output), results, strict=False))
+        return [self._value(name, scope) for name in outputs]
+
+    def _value(self, name: str, scope: _Scope) -> Any:
+        if name and decoded(name) not in scope.values:
+            self._problems[f"it is damaged: nothing makes {shown(name)!r} before it is used"] = []
+        return scope.values.get(decoded(name), _FAILED) if name else None
+
+    def _attempt(self, proto: NodeProto, scope: _Scope) -> list[Any]:
+        inputs = [self._value(name, scope) for name in proto.input]
+        operator = ".".join(filter(None, [_domain(proto.domain), shown(proto.op_type)]))
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                results = self._node(proto, inputs, scope)
+            if any(proto.output[len(results) :]):
+                raise ValueError(f"it has {len(proto.output)} outputs")
+            for value in results:
+                self._depends(value, self._origin(inputs))
+            return results
+        except NotConstantError as error:
+            origin = sorted(self._origin([inputs[error.index]]))
+            reason = (
+                f"a shape or a branch depends on the values in {', '.join(map(repr, origin))}, "
+                + (_BY_CONSTANT if len(origin) == 1 else "which is not supported")
+            )
+            if len(origin) == 1:
+                self._options.append(option("constant", origin[0], "VALUE"))
+        except UnsupportedError as error:
+            reason = str(error)
+        except LimitError as error:
+            raise LimitError(f"at node {node_name(proto)!r}, {error}") from None
+        except _MALFORMED as error:
+            detail = re.sub(
+                r"^\S+\(\) (missing|takes).*", "it has the wrong number of inputs", str(error)
+            )
+            reason = f"it is malformed, or doesn't suit the shapes given: {detail:.300}"
+        self._problems.setdefault(f"{operator}: {reason}", []).append(node_name(proto))
+        return [_FAILED] * len(proto.output)
+
+    def _attribute(self, attribute: AttributeProto) -> Any:
+        if attribute.type == AttributeProto.TENSOR:
+            return self._source.array(attribute.t)
+        value = helper.get_attribute_value(attribute)
+        if attribute.type == AttributeProto.STRINGS:
+            return list(map(decoded, value))
+        return decoded(value) if isinstance(value, bytes) else value
+
+    def _node(self, proto: NodeProto, inputs: list[Any], scope: _Scope) -> list[Any]:
+        domain, failed = _domain(proto.domain), any(value is _FAILED for value in inputs)
+        found = {
+            a.name: scope.arguments.get(a.ref_attr_name) if a.ref_attr_name else a
+            for a in proto.attribute
+        }
+        attributes = {name: a for name, a in found.items() if a is not None}
+        if function := self._functions.get((domain, proto.op_type, proto.overload)):
+            given = dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False))
+            arguments = {a.name: a for a in function.attribute_proto} | attributes
+            opsets = {**scope.opsets, **_opsets(function.opset_import)}
+            inner = _Scope(ChainMap(given), opsets, arguments, scope.depth + 1)
+            return self._nodes(list(function.node), function.output, inner)
+
+        lowering = None if domain else LOWERINGS.get(proto.op_type)
+        if not lowering and (domain, proto.op_type) != ("", "If"):
+            if not all(x is None or isinstance(x, np.ndarray) for x in inputs):
+                raise UnsupportedError("this operator is not supported")
+            return fold_unlisted(
+                self._b, proto.op_type, domain, attributes, inputs, proto.output, scope.opsets
+            )
+
+        opset = scope.opsets.get("", 0)
+        if not onnx.defs.has(proto.op_type, min(opset, NEWEST_OPSET)):
+            raise UnsupportedError(f"opset {opset} doesn't have it")
+        values = {name: self._attribute(a) for name, a in attributes.items()}
+        for name, value in values.items():
+            if name not in onnx.defs.get_schema(proto.op_type, opset).attributes:
+                raise UnsupportedError(
+                    f"opset {opset} doesn't give it an attribute {shown(name)!r}"
+                )
+            allowed = lowering.choices.get(name) if lowering else None
+            for item in value if isinstance(value, list) else [value]:
+                if allowed is not None and item not in allowed:
+                    raise UnsupportedError(f"{name} = {item!r:.100} is not supported")
+        if failed:
+            return [_FAILED] * len(proto.output)
+        node = Node(proto.op_type, opset, inputs, values, [bool(name) for name in proto.output])
+        if not lowering:
+            return self._graph(node.get("then_branch" if node.number(0) else "else_branch"), scope)
+        self._b.node = node_name(proto)
+        results = lowering.run(self._b, node, *inputs)
+        return list(results) if isinstance(results, tuple) else [results]
+
+
+def _sentence(problem: tuple[str, list[str]]) -> str:
+    reason, nodes = problem
+    named = ", ".join(map(repr, nodes[:_NODES_SHOWN]))
+    more = f" and {len(nodes) - _NODES_SHOWN} more" if len(nodes) > _NODES_SHOWN else ""
+    return f"{reason} (node{'s' * (len(nodes) > 1)} {named}{more})" if nodes else reason

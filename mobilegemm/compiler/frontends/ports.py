@@ -1,0 +1,240 @@
+"""Matching the user's options to a model's inputs and outputs, whatever the file's format."""
+
+import difflib
+import math
+import os
+import re
+import shlex
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mobilegemm.compiler.builder import Builder
+from mobilegemm.compiler.graph import Graph
+from mobilegemm.compiler.limits import MOST_PORTS, UnsupportedError
+from mobilegemm.compiler.tensor import Value
+from mobilegemm.errors import InputError
+from mobilegemm.spec.checks import Array
+from mobilegemm.spec.model import ModelFile, shape_text
+from mobilegemm.spec.text import printable
+
+_NAMES_SHOWN, _PROBLEMS_SHOWN = 12, 50
+
+
+class Port(NamedTuple):
+    """An input or an output, as the file declares it."""
+
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int | str, ...] | None
+    """A size that isn't fixed is its name, which may be empty. None if even the rank is open."""
+
+
+class Ports(NamedTuple):
+    inputs: Sequence[Port]
+    outputs: Sequence[Port]
+
+
+class ModelError(InputError):
+    """All that keeps one model from compiling."""
+
+    def __init__(
+        self,
+        file: ModelFile,
+        problems: Sequence[str],
+        options: Iterable[str] = (),
+        fixable: int = 0,
+    ) -> None:
+        """`options` are those that it lacks, and they would fix so many of the problems."""
+        self.options, self.only_lacks_options = (
+            list(dict.fromkeys(options)),
+            fixable == len(problems),
+        )
+        self.lines = [printable(problem) for problem in problems[:_PROBLEMS_SHOWN]]
+        if len(problems) > _PROBLEMS_SHOWN:
+            self.lines.append(f"and {len(problems) - _PROBLEMS_SHOWN} more")
+        advice = [f"Add: {' '.join(self.options)}"] if self.options else []
+        super().__init__(f"{file.path}:" + "".join(f"\n  {line}" for line in self.lines + advice))
+
+
+def option(flag: str, name: str, value: str) -> str:
+    """As it can be pasted into a shell."""
+    argument = printable(f"{name}={value}")
+    return f"--{flag}{'=' if argument.startswith('-') else ' '}{shlex.quote(argument)}"
+
+
+def _unknown(flag: str, kind: str, names: Iterable[str], ports: Sequence[Port]) -> list[str]:
+    known, problems = [port.name for port in ports], []
+    for name in names:
+        if name not in known:
+            near = difflib.get_close_matches(name, known)
+            listed = ", ".join(map(repr, near or known[:_NAMES_SHOWN]))
+            advice = f"did you mean {listed}?" if near else f"its {kind}s are {listed}"
+            problems.append(f"--{flag} names {name!r}, which is not an {kind}; {advice}")
+    return problems
+
+
+def _check_names(file: ModelFile, ports: Ports) -> None:
+    problems = _unknown("shape", "input", file.shapes, ports.inputs)
+    problems += _unknown("constant", "input", file.constants, ports.inputs)
+    problems += _unknown("state", "input", file.states, ports.inputs)
+    problems += _unknown("state", "output", file.states.values(), ports.outputs)
+    if problems:
+        raise ModelError(file, problems)
+
+
+def _fits(shape: Sequence[int | str] | None, other: Sequence[int | str] | None) -> bool:
+    """Whether they could be the same shape."""
+    if shape is None or other is None:
+        return True
+    sizes = zip(shape, other, strict=False)
+    return len(shape) == len(other) and all(a == b or str in (type(a), type(b)) for a, b in sizes)
+
+
+def input_shapes(
+    file: ModelFile, ports: Ports, deciding: Container[str]
+) -> tuple[dict[str, tuple[int, ...]], list[str]]:
+    """Every input's shape, and a note on each size that was assumed.
+
+    `deciding` has the inputs that choose a branch, so that one message can name every missing option.
+    """
+    _check_names(file, ports)
+    given, problems, options = dict(file.shapes), list[str](), list[str]()
+    for port in ports.inputs:
+        value = file.constants.get(port.name)
+        if value is not None and port.name not in given:
+            if value.ndim and _fits(port.shape, value.shape):
+                given[port.name] = value.shape
+            elif port.shape is None:
+                given[port.name] = ()
+    named: dict[str, int] = {}
+    for port in (port for port in ports.inputs if port.name in given):
+        if not _fits(port.shape, given[port.name]):
+            declared = shape_text([size or "?" for size in port.shape or ()])
+            problems.append(
+                f"input {port.name!r} has shape ({declared}), not ({shape_text(given[port.name])})"
+            )
+        named |= {
+            a: b
+            for a, b in zip(port.shape or (), given[port.name], strict=False)
+            if isinstance(a, str) and a
+        }
+
+    shapes, notes = {}, []
+    for port in ports.inputs:
+        sizes = [named.get(x, x) if isinstance(x, str) else x for x in port.shape or ()]
+        batches = [x for x in sizes if isinstance(x, str) and "batch" in x.lower()]
+        sizes = [1 if x in batches else x for x in sizes]
+        if port.name in given:
+            shapes[port.name] = given[port.name]
+        elif port.shape is None or any(isinstance(x, str) for x in sizes):
+            pattern = shape_text(["N" if isinstance(x, str) else x for x in sizes]) or "N,..."
+            problems.append(f"input {port.name!r} has a size that the file leaves open")
+            options.append(option("shape", port.name, pattern))
+        else:
+            shapes[port.name] = tuple(map(int, sizes))
+            notes += [f"The size {printable(x)!r} is taken to be 1." for x in batches]
+    for port in ports.inputs if problems else ():
+        if port.name in deciding and port.name not in file.constants:
+            problems.append(f"input {port.name!r} chooses a branch, so its value must be fixed")
+            options.append(option("constant", port.name, "VALUE"))
+    if problems:
+        raise ModelError(file, problems, options, len(options))
+    return shapes, list(dict.fromkeys(notes))
+
+
+def constant_value(port: Port, value: Array, shape: tuple[int, ...]) -> Array:
+    """One number fills the whole shape."""
+    if value.size not in (1, math.prod(shape)):
+        raise UnsupportedError(
+            f"it has {value.size} values, but its shape is ({shape_text(shape)})"
+        )
+    with np.errstate(all="ignore"):
+        typed = value.astype(port.dtype)
+    if not np.allclose(typed, value, 1e-3 * (port.dtype.kind == "f"), 0, equal_nan=True):
+        raise UnsupportedError(f"its value doesn't fit {port.dtype.name}")
+    return np.broadcast_to(typed.reshape(shape if value.size > 1 else ()), shape)
+
+
+Trace = Callable[[Builder, dict[str, Value]], Mapping[str, Value]]
+"""Adds a model's nodes, given its inputs, and returns its outputs."""
+
+
+def build_graph(
+    file: ModelFile, ports: Ports, shapes: Mapping[str, tuple[int, ...]], trace: Trace
+) -> Graph:
+    b = Builder()
+    values, states, problems = dict[str, Value](), {}, []
+    for port in ports.inputs:
+        name, shape = port.name, shapes[port.name]
+        b.node = name
+        try:
+            if name in file.constants:
+                values[name] = constant_value(port, file.constants[name], shape)
+            elif name in file.states:
+                states[name], values[name] = b.state(name, shape, port.dtype)
+            else:
+                values[name] = b.input(name, shape, port.dtype)
+        except UnsupportedError as error:
+            problems.append(f"input {name!r}: {error}")
+    if problems:
+        raise ModelError(file, problems)
+
+    if len(ports.inputs) + len(ports.outputs) - 2 * len(states) > MOST_PORTS:
+        raise ModelError(file, [f"it has more than {MOST_PORTS} inputs and outputs"])
+    results = trace(b, values)
+    for name, state in states.items():
+        b.node, old, new = file.states[name], values[name], results[file.states[name]]
+        if old.shape == new.shape and (
+            old.dtype == new.dtype or old.dtype.kind == new.dtype.kind == "f"
+        ):
+            b.update(state, new)
+        else:
+            problems.append(
+                f"{option('state', name, b.node)} joins an input of {old.dtype.name} "
+                f"({shape_text(old.shape)}) to an output of {new.dtype.name} ({shape_text(new.shape)})"
+            )
+    for name, value in results.items():
+        b.node = name
+        try:
+            if name not in file.states.values():
+                b.output(name, value)
+        except UnsupportedError as error:
+            problems.append(f"output {name!r}: {error}")
+    if problems:
+        raise ModelError(file, problems)
+    return b.graph()
+
+
+def _likeness(source: str, result: str) -> float:
+    """Of two names, leaving out the words that only say which way a state goes."""
+    direction = r"(?<![a-z])(in|out|input|output|new|next|prev|old)(?![a-z])|[^a-z0-9]"
+    first, second = (re.sub(direction, "", name.lower()) for name in (source, result))
+    shared = len(os.path.commonprefix([first, second]))
+    return difflib.SequenceMatcher(None, first, second).ratio() + shared / 1000
+
+
+def likely_states(file: ModelFile, ports: Ports) -> list[str]:
+    """Options for the inputs and outputs that look like the two ends of a state.
+
+    They must have the same type and shape. A model's first input and first output are usually its
+    data, so those count only if their names say otherwise.
+    """
+
+    def candidates(listed: Sequence[Port], taken: Iterable[str]) -> list[Port]:
+        stateful = re.compile("state|cache|hidden", re.I)
+        found = [port for n, port in enumerate(listed) if n or stateful.search(port.name)]
+        return [port for port in found if port.name not in set(taken) and port.shape != ()]
+
+    pairs = [
+        (source, result)
+        for source in candidates(ports.inputs[:200], [*file.states, *file.constants])
+        for result in candidates(ports.outputs[:200], file.states.values())
+        if source.dtype == result.dtype and _fits(source.shape, result.shape)
+    ]
+    chosen: dict[str, str] = {}
+    for source, result in sorted(pairs, key=lambda pair: -_likeness(pair[0].name, pair[1].name)):
+        if source.name not in chosen and result.name not in chosen.values():
+            chosen[source.name] = result.name
+    return [option("state", x.name, chosen[x.name]) for x in ports.inputs if x.name in chosen]

@@ -1,0 +1,76 @@
+"""The functions of single elements that every operator is made of.
+
+Each is `vf_NAME` on floats and `vi_NAME` on integers in C. Truth values are the integers 0 and 1.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+
+class Function(NamedTuple):
+    meaning: Callable[..., Any]
+    """In NumPy."""
+    cost: int = 1
+    """About how many vector instructions it takes."""
+    result: Literal["same", "float", "integer"] = "same"
+    """Its type, where "same" is that of its last argument."""
+
+
+def _truth(test: Callable[..., Any]) -> Function:
+    return Function(lambda a, b: test(a, b).astype(np.int64), 1, "integer")
+
+
+def _divide(a: Any, b: Any) -> Any:
+    """Integers round toward zero."""
+    return a / b if np.asarray(b).dtype.kind == "f" else (a - np.fmod(a, b)) // b
+
+
+def _erf(x: Any) -> Any:
+    return np.vectorize(math.erf, otypes=[np.asarray(x).dtype])(x)
+
+
+FUNCTIONS = {
+    "add": Function(np.add),
+    "subtract": Function(np.subtract),
+    "multiply": Function(np.multiply),
+    "quotient": Function(_divide, 5),
+    "remainder": Function(np.fmod, 30),
+    "negate": Function(np.negative),
+    "abs": Function(np.abs),
+    "min": Function(np.minimum, 2),
+    "max": Function(np.maximum, 2),
+    # The second argument of these two is never NaN, which saves x86 an instruction.
+    "at_most": Function(np.minimum),
+    "at_least": Function(np.maximum),
+    "bit_and": Function(np.bitwise_and),
+    "floor": Function(np.floor, 6),
+    "round": Function(np.rint, 4),
+    "sqrt": Function(np.sqrt, 8),
+    "exp": Function(np.exp, 16),
+    "log": Function(np.log, 28),
+    "sin": Function(np.sin, 40),
+    "cos": Function(np.cos, 40),
+    "atan": Function(np.arctan, 24),
+    "erf": Function(_erf, 20),
+    "tanh": Function(np.tanh, 18),
+    "sigmoid": Function(lambda x: 1 / (1 + np.exp(-x)), 18),
+    "power": Function(np.power, 60),
+    "equal": _truth(np.equal),
+    "less": _truth(np.less),
+    "less_equal": _truth(np.less_equal),
+    "where": Function(np.where),
+    "to_float": Function(lambda x: np.asarray(x, np.float64), 1, "float"),
+    "to_integer": Function(lambda x: np.asarray(x).astype(np.int64), 1, "integer"),
+}
+
+Combiner = Literal["add", "multiply", "min", "max"]
+"""The functions that can fold many elements into one."""
+
+
+def identity(combiner: Combiner, integer: bool) -> float:
+    """What a fold of no elements gives."""
+    lowest, highest = (-(2**31), 2**31 - 1) if integer else (-math.inf, math.inf)
+    return {"add": 0, "multiply": 1, "min": highest, "max": lowest}[combiner]

@@ -1,0 +1,208 @@
+"""The compiler's one primitive, the loop nest, and a model as a list of them.
+
+A matrix product, for example, is
+
+    for i, j:  c[i, j] = (sum over k of a[i, k] * b[k, j]) + bias[j]
+
+A convolution is the same with other strides, a pool folds with `max`, and an activation or a copy
+has no fold at all. A recurrent layer is a few nests within a loop over time.
+
+Each element of a temporary buffer is written once, so a pass may move a nest later without changing
+what it reads. Only a scatter, a nest with a `shift`, writes elements again.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+from mobilegemm.compiler.affine import Affine, Loop, Split, Substitution
+from mobilegemm.compiler.expression import Buffer, Expr, Ref, load, position, rewritten, walk
+from mobilegemm.compiler.functions import Combiner
+
+
+class Fold(NamedTuple):
+    """Combines a term over inner loops."""
+
+    combiner: Combiner
+    loops: tuple[Loop, ...]
+    term: Expr
+
+
+@dataclass(frozen=True, eq=False)
+class Nest:
+    """Stores `value` in `out` at every point of `loops`, in any order."""
+
+    loops: tuple[Loop, ...]
+    out: Ref
+    value: Expr
+    fold: Fold | None = None
+    shift: Expr | None = None
+    """How many elements beyond `out` the store goes. The points then run one by one, in order."""
+    within: tuple[Loop, ...] = ()
+    """Loops around it, which run in order. Neighbouring nests that have the same one share it."""
+    nodes: tuple[str, ...] = ()
+    """The names of the model's nodes that it computes."""
+
+    @cached_property
+    def parts(self) -> tuple[Expr, ...]:
+        roots = (self.fold.term if self.fold else None, self.value, self.shift)
+        return tuple(walk(root for root in roots if root is not None))
+
+    @cached_property
+    def loads(self) -> tuple[Expr, ...]:
+        return tuple(x for x in self.parts if x.op == "load")
+
+    @property
+    def refs(self) -> tuple[Ref, ...]:
+        return (self.out, *(x.data for x in self.loads))
+
+    @property
+    def points(self) -> int:
+        return math.prod(loop.extent for loop in self.loops)
+
+    @property
+    def depth(self) -> int:
+        """The terms in each point's fold."""
+        return math.prod(loop.extent for loop in self.fold.loops) if self.fold else 0
+
+    @property
+    def repeats(self) -> int:
+        return math.prod(loop.extent for loop in self.within)
+
+    @property
+    def is_product(self) -> bool:
+        """Whether its fold sums products of two floats from memory."""
+        if not self.fold or (self.fold.combiner, self.fold.term.op) != ("add", "multiply"):
+            return False
+        return all(x.op == "load" and not x.args and not x.integer for x in self.fold.term.args)
+
+    @property
+    def multiply_adds(self) -> int:
+        return self.repeats * self.points * self.depth if self.is_product else 0
+
+    @property
+    def source(self) -> Ref | None:
+        """What it copies, if that is all it does."""
+        plain = self.value.op == "load" and not self.value.args and self.shift is None
+        return self.value.data if plain else None
+
+    def rewritten(self, rule: Callable[[Expr], Expr]) -> Nest:
+        return replace(
+            self,
+            value=rewritten(self.value, rule),
+            fold=self.fold and self.fold._replace(term=rewritten(self.fold.term, rule)),
+            shift=None if self.shift is None else rewritten(self.shift, rule),
+        )
+
+    def redirected(self, move: Callable[[Ref], Ref]) -> Nest:
+        """With each load and the store somewhere else."""
+        moved = self.rewritten(lambda x: load(move(x.data), *x.args) if x.op == "load" else x)
+        return replace(moved, out=move(self.out))
+
+    def substituted(self, values: Substitution) -> Nest:
+        """With other counters in every address. Its lists of loops stay as they are."""
+        moved = self.redirected(lambda ref: Ref(ref.buffer, ref.at.substituted(values)))
+        return moved.rewritten(
+            lambda x: position(x.data.substituted(values)) if x.op == "position" else x
+        )
+
+    def split(self, splits: Iterable[Split]) -> Nest:
+        nest = self
+        for split in splits:
+            nest = nest.substituted(split.substitution)
+            fold = nest.fold and nest.fold._replace(loops=_with_split(nest.fold.loops, split))
+            nest = replace(nest, loops=_with_split(nest.loops, split), fold=fold)
+        return nest
+
+
+def _with_split(loops: tuple[Loop, ...], split: Split) -> tuple[Loop, ...]:
+    halves = (split.outer, split.inner)
+    return tuple(part for loop in loops for part in (halves if loop is split.loop else (loop,)))
+
+
+def copy(loops: Iterable[Loop], out: Ref, source: Ref, nodes: tuple[str, ...] = ()) -> Nest:
+    return Nest(tuple(loop for loop in loops if loop.extent > 1), out, load(source), nodes=nodes)
+
+
+@dataclass(frozen=True)
+class Graph:
+    nests: tuple[Nest, ...]
+    inputs: tuple[Buffer, ...]
+    outputs: tuple[Buffer, ...]
+    updates: tuple[Nest, ...] = ()
+    """Copies into the states. They come after the nests, and all read before any writes."""
+    states: tuple[Buffer, ...] = ()
+    """Each state as the app sees it, in the model's own layout."""
+    state_views: tuple[Nest, ...] = ()
+    """Copies into those from wherever the states are kept. A call doesn't run them."""
+
+    @property
+    def every_nest(self) -> tuple[Nest, ...]:
+        return (*self.nests, *self.updates, *self.state_views)
+
+    def with_every_nest(self, nests: Iterable[Nest | None]) -> Graph:
+        """Takes a replacement for each of `every_nest`, or None to drop it."""
+        listed, first, second = list(nests), len(self.nests), len(self.nests) + len(self.updates)
+        groups = (listed[:first], listed[first:second], listed[second:])
+        main, updates, views = (tuple(filter(None, group)) for group in groups)
+        return replace(self, nests=main, updates=updates, state_views=views)
+
+    @property
+    def multiply_adds(self) -> int:
+        return sum(nest.multiply_adds for nest in self.nests)
+
+    def __str__(self) -> str:
+        names: dict[Buffer, str] = {}
+        return "\n".join(_describe(nest, names) for nest in self.every_nest)
+
+
+def users(nests: Iterable[Nest]) -> dict[Buffer, list[int]]:
+    """The places in the list of the nests that read or write each buffer."""
+    found = defaultdict(list)
+    for index, nest in enumerate(nests):
+        for buffer in dict.fromkeys(ref.buffer for ref in nest.refs):
+            found[buffer].append(index)
+    return found
+
+
+def pinned_buffers(nests: Iterable[Nest]) -> set[Buffer]:
+    """Those with an address that is computed at run time, which fixes their layout."""
+    found = set()
+    for nest in nests:
+        found |= {x.data.buffer for x in nest.loads if x.args}
+        if nest.shift is not None:
+            found.add(nest.out.buffer)
+    return found
+
+
+def _describe(nest: Nest, names: dict[Buffer, str]) -> str:
+    groups = {"t": nest.within, "i": nest.loops, "k": nest.fold.loops if nest.fold else ()}
+    counters = {x: f"{letter}{n}" for letter, loops in groups.items() for n, x in enumerate(loops)}
+
+    def over(loops: Iterable[Loop]) -> str:
+        return " ".join(f"{counters[loop]}<{loop.extent}" for loop in loops)
+
+    def sum_of(at: Affine) -> str:
+        terms = [f"{'' if s == 1 else s}{counters[loop]}" for loop, s in at.terms]
+        return "+".join([*terms, str(at.offset)] if at.offset or not terms else terms)
+
+    def element(ref: Ref) -> str:
+        name = names.setdefault(ref.buffer, f"{ref.buffer.role[0]}{len(names)}")
+        return f"{name}[{sum_of(ref.at)}]"
+
+    texts: dict[Expr, str] = {}
+    for x in nest.parts:
+        args = f"({', '.join(texts[arg][:200] for arg in x.args)})" if x.args else ""
+        if x.op == "total" and nest.fold:
+            texts[x] = f"{nest.fold.combiner}({over(nest.fold.loops)}: {texts[nest.fold.term]})"
+        elif x.op in ("load", "position"):
+            texts[x] = element(x.data) + args if x.op == "load" else sum_of(x.data)
+        else:
+            texts[x] = f"{x.data:g}" if x.op == "literal" else x.op + args
+    shift = "" if nest.shift is None else f"({texts[nest.shift]})"
+    return f"{over([*nest.within, *nest.loops])}: {element(nest.out)}{shift} = {texts[nest.value]}"

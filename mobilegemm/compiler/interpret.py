@@ -1,0 +1,113 @@
+"""What a nest means, in NumPy. It folds constants, and lets tests check each pass."""
+
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from mobilegemm.compiler.affine import Affine, Loop
+from mobilegemm.compiler.expression import Buffer, Expr, Ref, walk
+from mobilegemm.compiler.functions import FUNCTIONS
+from mobilegemm.compiler.graph import Graph, Nest
+from mobilegemm.spec.checks import Array
+
+Memory = dict[Buffer, Array]
+"""The elements of each buffer, in one axis."""
+
+
+def view(elements: Array, at: Affine, loops: Sequence[Loop]) -> Array:
+    """With an axis for each loop. One that the address doesn't depend on has length 1."""
+    strides = [at.stride(loop) for loop in loops]
+    shape = [loop.extent if stride else 1 for loop, stride in zip(loops, strides, strict=True)]
+    return as_strided(elements[at.offset :], shape, [s * elements.strides[0] for s in strides])
+
+
+def _elements(buffer: Buffer, memory: Memory) -> Array:
+    if buffer.data is not None:
+        return buffer.data
+    if buffer not in memory:
+        memory[buffer] = np.zeros(buffer.size, buffer.dtype)
+    return memory[buffer]
+
+
+def _counted(at: Affine, loops: Sequence[Loop]) -> Any:
+    counters = np.ix_(*(np.arange(loop.extent if at.stride(loop) else 1) for loop in loops))
+    return at.offset + sum(at.stride(x) * count for x, count in zip(loops, counters, strict=True))
+
+
+def _evaluate(root: Expr, loops: Sequence[Loop], memory: Memory, total: Any = None) -> Any:
+    values: dict[Expr, Any] = {}
+    for x in walk([root]):
+        args = [values[arg] for arg in x.args]
+        if x.op == "load":
+            elements, at = _elements(x.data.buffer, memory), x.data.at
+            found = elements[_counted(at, loops) + args[0]] if args else view(elements, at, loops)
+            values[x] = np.asarray(found, np.int64) if x.integer else found
+        elif x.op == "position":
+            values[x] = _counted(x.data, loops)
+        elif x.op in ("literal", "total"):
+            values[x] = x.data if x.op == "literal" else total
+        else:
+            values[x] = FUNCTIONS[x.op].meaning(*args)
+    return values[root]
+
+
+def _total(nest: Nest, memory: Memory) -> Any:
+    if not nest.fold:
+        return None
+    loops, outer = (*nest.loops, *nest.fold.loops), len(nest.loops)
+    shape, inner = [loop.extent for loop in loops], tuple(range(outer, len(loops)))
+    if nest.is_product:
+        a, b = (_evaluate(factor, loops, memory) for factor in nest.fold.term.args)
+        a, every = np.broadcast_to(a, (*a.shape[:outer], *shape[outer:])), list(range(len(loops)))
+        return np.einsum(a, every, b, every, every[:outer], optimize=True)
+    terms = np.broadcast_to(_evaluate(nest.fold.term, loops, memory), shape)
+    combine: Any = FUNCTIONS[nest.fold.combiner].meaning
+    return combine.reduce(terms, inner)
+
+
+def _points(loops: Sequence[Loop]) -> Iterable[dict[Loop, Affine]]:
+    for counts in itertools.product(*(range(loop.extent) for loop in loops)):
+        yield dict(zip(loops, map(Affine, counts), strict=True))
+
+
+def _store(ref: Ref, loops: Sequence[Loop], values: Any, memory: Memory) -> None:
+    view(_elements(ref.buffer, memory), ref.at, loops)[...] = values
+    if ref.buffer.role == "fault" and np.any(values):
+        raise IndexError("an id is out of range")
+
+
+def run_nest(nest: Nest, memory: Memory) -> None:
+    """Runs a nest once. Any loops that it is within must have been substituted."""
+    with np.errstate(all="ignore"):
+        if nest.shift is None:
+            values = _evaluate(nest.value, nest.loops, memory, _total(nest, memory))
+            _store(nest.out, nest.loops, values, memory)
+            return
+        for point in _points(nest.loops):
+            one = nest.substituted(point)
+            assert one.shift is not None
+            at = one.out.at + int(_evaluate(one.shift, (), memory))
+            _store(Ref(one.out.buffer, at), (), _evaluate(one.value, (), memory), memory)
+
+
+def _run_within(nests: Iterable[Nest], depth: int, memory: Memory) -> None:
+    for around, group in itertools.groupby(nests, lambda nest: nest.within[depth : depth + 1]):
+        body = list(group)
+        for point in _points(around):
+            if around:
+                _run_within([nest.substituted(point) for nest in body], depth + 1, memory)
+            for nest in () if around else body:
+                run_nest(nest, memory)
+
+
+def run_graph(graph: Graph, inputs: Mapping[str, Array], memory: Memory) -> dict[str, Array]:
+    """One call. `memory` carries the states from call to call, and is empty for the first."""
+    memory |= {buffer: np.ravel(inputs[buffer.name]) for buffer in graph.inputs}
+    _run_within(graph.nests, 0, memory)
+    values = [np.copy(_evaluate(update.value, update.loops, memory)) for update in graph.updates]
+    for update, value in zip(graph.updates, values, strict=True):
+        _store(update.out, update.loops, value, memory)
+    return {x.name: _elements(x, memory).reshape(x.shape).copy() for x in graph.outputs}

@@ -1,0 +1,1 @@
+"""Operators as loop nests, in terms that suit any file format."""

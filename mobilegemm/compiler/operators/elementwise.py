@@ -1,0 +1,140 @@
+"""Activations and arithmetic that take more than one of the basic functions."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from mobilegemm.compiler.builder import Builder
+from mobilegemm.compiler.expression import Expr, as_float, as_integer, call, equal, where
+from mobilegemm.compiler.limits import UnsupportedError
+from mobilegemm.compiler.tensor import FLOAT, TRUTH, Tensor, Value
+
+exp, log, sqrt, tanh, sigmoid = (
+    partial(call, f) for f in ["exp", "log", "sqrt", "tanh", "sigmoid"]
+)
+
+_SURELY_32_BITS = 2.0**31 - 1024
+_MOST_MULTIPLIED_POWER = 8
+
+
+def clamp(x: Expr, low: float, high: float) -> Expr:
+    """An infinite bound costs nothing."""
+    lowest, highest = (-(2**31), 2**31 - 1) if x.integer else (-math.inf, math.inf)
+    x = call("at_least", x, low) if low > lowest else x
+    return call("at_most", x, high) if high < highest else x
+
+
+def relu(x: Expr) -> Expr:
+    return call("at_least", x, 0)
+
+
+def leaky_relu(x: Expr, slope: Expr | float) -> Expr:
+    return where(x < 0, x * slope, x)
+
+
+def hard_sigmoid(x: Expr, slope: float = 0.2, offset: float = 0.5) -> Expr:
+    return clamp(x * slope + offset, 0, 1)
+
+
+def hard_swish(x: Expr) -> Expr:
+    return x * hard_sigmoid(x, 1 / 6)
+
+
+def elu(x: Expr, scale: float = 1.0) -> Expr:
+    # exp(x) - 1, in a form that stays accurate near zero.
+    half = tanh(x * 0.5)
+    return where(x < 0, half * (2 * scale) / (1 - half), x)
+
+
+def softplus(x: Expr) -> Expr:
+    # log(1 + small), corrected for the bits of `small` that the sum lost.
+    small = exp(-abs(x))
+    whole = small + 1
+    return relu(x) + where(equal(whole, 1), small, log(whole) * small / (whole - 1))
+
+
+def softsign(x: Expr) -> Expr:
+    return x / (abs(x) + 1)
+
+
+def gelu(x: Expr, approximate: bool = False) -> Expr:
+    if approximate:
+        return x * sigmoid(
+            x * (x * x * (0.044715 * math.sqrt(8 / math.pi)) + math.sqrt(8 / math.pi))
+        )
+    return x * (call("erf", x * math.sqrt(0.5)) * 0.5 + 0.5)
+
+
+def sign(x: Expr) -> Expr:
+    return where(x > 0, 1, where(x < 0, -1, x))
+
+
+def modulo(x: Expr, y: Expr) -> Expr:
+    """The remainder that has the divisor's sign."""
+    rest = call("remainder", x, y)
+    return where(~equal(rest, 0) & ~equal(rest < 0, y < 0), rest + y, rest)
+
+
+def _wrapped(x: Expr, dtype: np.dtype[Any]) -> Expr:
+    """As an integer type of fewer than 32 bits would hold it."""
+    if dtype.kind not in "iu" or dtype.itemsize >= 4:
+        return x
+    lowest = int(np.iinfo(dtype).min)
+    return call("bit_and", x - lowest, 256**dtype.itemsize - 1) + lowest
+
+
+def require_32_bits(b: Builder, estimate: Callable[..., Expr], *values: Value) -> None:
+    """Fails a call in which an int64 result, here estimated in floats, is beyond what we compute."""
+    if any(isinstance(value, Tensor) for value in values):
+        b.require(lambda *x: abs(estimate(*map(as_float, x))) < _SURELY_32_BITS, *values)
+
+
+def arithmetic(b: Builder, formula: Callable[..., Expr], *values: Value) -> Value:
+    """`b.map`, for a formula whose integers can overflow."""
+    dtype = values[0].dtype
+    if dtype == np.int64:
+        require_32_bits(b, formula, *values)
+    return b.map(lambda *x: _wrapped(formula(*x), dtype), *values)
+
+
+def cast(b: Builder, x: Value, dtype: np.dtype[Any]) -> Value:
+    if not isinstance(x, Tensor):
+        with np.errstate(all="ignore"):
+            return x.astype(dtype, copy=False)
+    if dtype.kind == "f":
+        return x if x.dtype == FLOAT else b.map(as_float, x, dtype=FLOAT)
+    if dtype == x.dtype:
+        return x
+    if dtype == TRUTH:
+        return b.map(lambda v: ~equal(v, 0), x, dtype=dtype)
+    if dtype == np.int64 and x.dtype == FLOAT:
+        require_32_bits(b, lambda v: v, x)
+    return b.map(lambda v: _wrapped(as_integer(v), dtype), x, dtype=dtype)
+
+
+def _whole_power(x: Expr, exponent: int) -> Expr:
+    if exponent == 1:
+        return x
+    half = _whole_power(x, exponent // 2)
+    return half * half * x if exponent % 2 else half * half
+
+
+def power(b: Builder, x: Value, exponent: Value) -> Value:
+    if not isinstance(exponent, Tensor) and exponent.size and (exponent == exponent.flat[0]).all():
+        y = float(exponent.flat[0])
+        if y.is_integer() and 1 <= y <= _MOST_MULTIPLIED_POWER:
+            spread = np.zeros_like(exponent, x.dtype)
+            return arithmetic(b, lambda v, _: _whole_power(v, int(y)), x, spread)
+        quick = {0.5: sqrt, -0.5: lambda v: 1 / sqrt(v), -1: lambda v: 1 / v}
+        if y in quick and x.dtype.kind == "f":
+            return b.map(lambda v, _: quick[y](v), x, exponent)
+    if x.dtype.kind == "f":
+        return b.map(lambda v, y: call("power", v, as_float(y)), x, exponent)
+    if isinstance(x, Tensor) or isinstance(exponent, Tensor):
+        raise UnsupportedError(
+            f"an integer's power must be a constant from 1 to {_MOST_MULTIPLIED_POWER}"
+        )
+    return np.asarray(np.power(x, exponent.astype(np.float64)), x.dtype)

@@ -1,0 +1,54 @@
+"""Sums of products: matrix products in any arrangement of axes."""
+
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+
+from mobilegemm.compiler.builder import Builder, Point
+from mobilegemm.compiler.expression import Expr, as_float
+from mobilegemm.compiler.operators.elementwise import require_32_bits
+from mobilegemm.compiler.tensor import FLOAT, INTEGER, Value
+
+Labels = Sequence[Hashable]
+
+
+def contract(b: Builder, result: Labels, *operands: tuple[Value, Labels]) -> Value:
+    """NumPy's `einsum`: each axis has a label, and those that the result lacks are summed over."""
+    while len(operands) > 2:
+        later = {*result, *(label for _, labels in operands[2:] for label in labels)}
+        kept = [x for x in dict.fromkeys([*operands[0][1], *operands[1][1]]) if x in later]
+        operands = ((contract(b, kept, *operands[:2]), kept), *operands[2:])
+
+    extents: dict[Hashable, int] = {}
+    for value, labels in operands:
+        for label, extent in zip(labels, value.shape, strict=True):
+            (extents[label],) = np.broadcast_shapes(extents.get(label, 1), extent)
+    summed = [label for label in extents if label not in result]
+    readers = [(b.read(value), labels) for value, labels in operands]
+    shapes = [extents[label] for label in result], [extents[label] for label in summed]
+
+    def term(at: Point, across: Point) -> Expr:
+        places = dict(zip([*result, *summed], (*at, *across), strict=True))
+        factors = [read.broadcast(*(places[x] for x in labels)) for read, labels in readers]
+        return factors[0] * factors[1] if len(factors) > 1 else factors[0]
+
+    dtype = operands[0][0].dtype
+    if dtype == INTEGER:
+        floats = [(b.map(as_float, value, dtype=FLOAT), labels) for value, labels in operands]
+        require_32_bits(b, lambda x: x, contract(b, result, *floats))
+    return b.fold("add", *shapes, term, dtype=dtype)
+
+
+def matmul(b: Builder, x: Value, y: Value) -> Value:
+    """By NumPy's rules."""
+    if x.shape[-1] != y.shape[-min(2, y.ndim)]:
+        raise ValueError(f"it multiplies shapes {list(x.shape)} and {list(y.shape)}")
+    batch = max(x.ndim, y.ndim, 2) - 2
+    rows, columns = ["row"] * (x.ndim > 1), ["column"] * (y.ndim > 1)
+    x_batch, y_batch = (range(batch - max(v.ndim - 2, 0), batch) for v in (x, y))
+    return contract(
+        b,
+        [*range(batch), *rows, *columns],
+        (x, [*x_batch, *rows, "depth"]),
+        (y, [*y_batch, "depth", *columns]),
+    )

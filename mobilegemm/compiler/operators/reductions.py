@@ -1,0 +1,174 @@
+"""Folding along axes, and the operators that are made of such folds."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from mobilegemm.compiler.builder import Builder, Point
+from mobilegemm.compiler.expression import Expr, as_float, equal, where
+from mobilegemm.compiler.functions import Combiner
+from mobilegemm.compiler.operators.elementwise import exp, log, require_32_bits, sqrt
+from mobilegemm.compiler.operators.movement import move_axis, pick
+from mobilegemm.compiler.operators.scan import scan
+from mobilegemm.compiler.tensor import INTEGER, Value
+
+
+def _same(x: Expr) -> Expr:
+    return x
+
+
+def reduce(
+    b: Builder,
+    combiner: Combiner,
+    axes: Sequence[int],
+    *values: Value,
+    term: Callable[..., Expr] = _same,
+    finish: Callable[[Expr], Expr] = _same,
+    dtype: np.dtype[np.generic] | None = None,
+) -> Value:
+    """Folds a term of values that broadcast. The axes are kept, with length 1."""
+    whole = np.broadcast_shapes(*(value.shape for value in values))
+    folded = normalize_axis_tuple(tuple(axes), len(whole))
+    readers = [b.read(value) for value in values]
+
+    def each(at: Point, across: Point) -> Expr:
+        point = [own + other for own, other in zip(at, across, strict=True)]
+        return term(*(reader.broadcast(*point) for reader in readers))
+
+    dtype = dtype or values[0].dtype
+    if dtype == INTEGER and combiner in ("add", "multiply"):
+        estimate = reduce(
+            b, combiner, axes, *values, term=lambda *x: as_float(term(*x)), dtype=np.dtype("f")
+        )
+        require_32_bits(b, _same, estimate)
+    return b.fold(
+        combiner,
+        [1 if axis in folded else extent for axis, extent in enumerate(whole)],
+        [extent if axis in folded else 1 for axis, extent in enumerate(whole)],
+        each,
+        lambda total, _: finish(total),
+        dtype,
+    )
+
+
+def mean(
+    b: Builder,
+    axes: Sequence[int],
+    x: Value,
+    term: Callable[[Expr], Expr] = _same,
+    finish: Callable[[Expr], Expr] = _same,
+) -> Value:
+    count = math.prod(x.shape[axis] for axis in axes)
+
+    def divided(total: Expr) -> Expr:
+        return finish(
+            total / count if total.integer else total * (1 / count if count else math.nan)
+        )
+
+    return reduce(b, "add", axes, x, term=term, finish=divided)
+
+
+def square(x: Expr) -> Expr:
+    return x * x
+
+
+def log_sum_exp(b: Builder, x: Value, axes: Sequence[int]) -> Value:
+    def finite(largest: Expr) -> Expr:
+        return where(abs(largest) < math.inf, largest, 0)
+
+    top = reduce(b, "max", axes, x, finish=finite)
+    logarithm = reduce(b, "add", axes, x, top, term=lambda v, m: exp(v - m), finish=log)
+    return b.map(lambda a, m: a + m, logarithm, top)
+
+
+def softmax(b: Builder, x: Value, axes: Sequence[int]) -> Value:
+    powers = b.map(lambda v, m: exp(v - m), x, reduce(b, "max", axes, x))
+    scale = reduce(b, "add", axes, powers, finish=lambda total: 1 / total)
+    return b.map(lambda p, s: p * s, powers, scale)
+
+
+def log_softmax(b: Builder, x: Value, axes: Sequence[int]) -> Value:
+    top = reduce(b, "max", axes, x)
+    logarithm = reduce(b, "add", axes, x, top, term=lambda v, m: exp(v - m), finish=log)
+    return b.map(lambda v, m, a: v - m - a, x, top, logarithm)
+
+
+def inverse_rms(b: Builder, x: Value, axes: Sequence[int], epsilon: float) -> Value:
+    return mean(b, axes, x, square, lambda power: 1 / sqrt(power + epsilon))
+
+
+def standardize(
+    b: Builder, x: Value, axes: Sequence[int], epsilon: float
+) -> tuple[Value, Value, Value]:
+    """To zero mean and unit variance. Also gives the mean, and one over the deviation."""
+    centre = mean(b, axes, x)
+    centred = b.map(lambda v, m: v - m, x, centre)
+    scale = inverse_rms(b, centred, axes, epsilon)
+    return b.map(lambda v, s: v * s, centred, scale), centre, scale
+
+
+def _places(x: Value, axis: int) -> Value:
+    """Each element's place along an axis, in a shape that broadcasts with `x`."""
+    return np.arange(x.shape[axis]).reshape([-1] + [1] * (x.ndim - 1 - axis))
+
+
+def arg_extreme(b: Builder, x: Value, axis: int, combiner: Combiner, last: bool = False) -> Value:
+    """The place of the first or last largest or smallest element. A NaN counts as one."""
+    axis = normalize_axis_index(axis, x.ndim)
+    beyond = 0 if last else x.shape[axis] - 1
+    return reduce(
+        b,
+        "max" if last else "min",
+        [axis],
+        *(x, reduce(b, combiner, [axis], x), _places(x, axis)),
+        term=lambda v, best, place: where(equal(v, best) | ~equal(v, v), place, beyond),
+        dtype=INTEGER,
+    )
+
+
+def top_places(b: Builder, x: Value, count: int, largest: bool) -> Value:
+    """The places along the last axis of its most extreme elements, in order. NaN ranks highest."""
+    combiner: Combiner = "max" if largest else "min"
+    floats, length, places = x.dtype.kind == "f", x.shape[-1], _places(x, x.ndim - 1)
+    if not 0 <= count <= length:
+        raise ValueError(f"it takes {count} of {length} elements")
+    reach = math.inf if floats else 2**31 - 1
+    best, worst = (reach, -reach - 1) if largest else (-reach - 1, reach)
+    keys = b.map(lambda v: where(equal(v, v), v, math.inf), x) if floats else x
+
+    def is_left(key: Expr, place: Expr, last_key: Expr, last_place: Expr) -> Expr:
+        worse = key < last_key if largest else key > last_key
+        return worse | (equal(key, last_key) & (place > last_place))
+
+    def next_best(carried: Sequence[Value], _: Sequence[Value]) -> list[Value]:
+        seen = (keys, places, *carried)
+        key = reduce(b, combiner, [-1], *seen, term=lambda *v: where(is_left(*v), v[0], worst))
+        place = reduce(
+            b,
+            "min",
+            [-1],
+            *(*seen, key),
+            term=lambda *v: where(is_left(*v[:4]) & equal(v[0], v[4]), v[1], length - 1),
+            dtype=INTEGER,
+        )
+        return [key, place]
+
+    one = (*x.shape[:-1], 1)
+    start = [np.full(one, best, x.dtype if floats else INTEGER), np.full(one, -1)]
+    found = scan(b, count, start, [], next_best)[1]
+    return move_axis(b, pick(b, found, slice(1, None), ..., 0), 0, -1)
+
+
+def running_sums(b: Builder, x: Value) -> Value:
+    """Along the first axis, starting with the sum of no elements."""
+    if x.dtype == INTEGER:
+        reduce(b, "add", [0], x, term=abs)  # which fails the call if any sum could overflow
+    return scan(
+        b,
+        x.shape[0],
+        [np.zeros(x.shape[1:], x.dtype)],
+        [x],
+        lambda sums, items: [b.map(lambda total, v: total + v, *sums, *items)],
+    )[0]

@@ -1,0 +1,143 @@
+"""Computing values where they are used, so that they never go through memory.
+
+One rewrite does it all: a load is replaced by the formula that would have stored that element. It
+turns a transposed copy into strides, a chain of arithmetic into one loop, and an activation into the
+epilogue of the product before it.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
+
+from mobilegemm.compiler.affine import Axis, locate
+from mobilegemm.compiler.expression import Buffer, Expr, Ref, cost, load, walk
+from mobilegemm.compiler.graph import Graph, Nest
+
+_LIGHT_EPILOGUE = 10
+"""An epilogue's code is repeated for each vector of a tile, so a heavier one gets its own loop."""
+_FEW_POINTS = 16
+_MOST_PARTS, _MOST_LOADS = 96, 14
+
+
+def _inlined(user: Nest, x: Expr, maker: Nest) -> Nest | None:
+    """The user with a load replaced, if the maker stores all the elements that it reaches."""
+    if user.within[: len(maker.within)] != maker.within:
+        return None
+    if set(maker.out.at.loops) & set(maker.within):
+        return None
+    axes = [Axis(loop.extent, maker.out.at.stride(loop)) for loop in maker.loops]
+    located = locate(x.data.at - maker.out.at.offset, axes, user.within)
+    if located is None:
+        return None
+    at = x.data.at
+    for split in located.splits:
+        at = at.substituted(split.substitution)
+    loaded, user = load(Ref(x.data.buffer, at)), user.split(located.splits)
+    made = maker.substituted(dict(zip(maker.loops, located.coordinates, strict=True)))
+    user = user.rewritten(lambda part: made.value if part is loaded else part)
+    nodes = user.nodes if maker.source else tuple(dict.fromkeys(maker.nodes + user.nodes))
+    return replace(user, fold=made.fold or user.fold, nodes=nodes)
+
+
+def _times_read(nest: Nest, x: Expr) -> int:
+    in_term = nest.fold is not None and x in walk([nest.fold.term])
+    return nest.repeats * nest.points * (nest.depth if in_term else 1)
+
+
+class _Fusion:
+    def __init__(self, graph: Graph) -> None:
+        self.nests = dict(enumerate(graph.every_nest))
+        self.count = len(graph.nests)
+        """The nests beyond these are the updates of the states, which must stay copies."""
+        self._readers: dict[Buffer, set[int]] = defaultdict(set)
+        self._writers: dict[Buffer, list[int]] = defaultdict(list)
+        self._scattered = {nest.out.buffer for nest in graph.nests if nest.shift is not None}
+        for index, nest in self.nests.items():
+            self._writers[nest.out.buffer].append(index)
+            for x in nest.loads:
+                self._readers[x.data.buffer].add(index)
+        self._drop_unread(list(self._writers))
+
+    def _drop_unread(self, buffers: list[Buffer]) -> None:
+        while buffers:
+            buffer = buffers.pop()
+            if buffer.role == "temporary" and self._readers[buffer] <= set(self._writers[buffer]):
+                for index in self._writers.pop(buffer):
+                    for x in self.nests.pop(index).loads:
+                        self._readers[x.data.buffer].discard(index)
+                        buffers.append(x.data.buffer)
+
+    def _replace(self, index: int, nest: Nest) -> None:
+        old = [x.data.buffer for x in self.nests[index].loads]
+        for buffer in old:
+            self._readers[buffer].discard(index)
+        for x in nest.loads:
+            self._readers[x.data.buffer].add(index)
+        self.nests[index] = nest
+        self._drop_unread(old)
+
+    def _reads(self, buffer: Buffer) -> list[int]:
+        """How many elements each load of a buffer takes."""
+        nests = (self.nests[index] for index in self._readers[buffer])
+        return [
+            _times_read(nest, x) for nest in nests for x in nest.loads if x.data.buffer is buffer
+        ]
+
+    def is_view(self, user: Nest, maker: Nest) -> bool:
+        source = maker.source
+        return maker.value.op == "literal" or bool(source and source.buffer.dtype.itemsize == 4)
+
+    def _computes_once(self, user: Nest, maker: Nest) -> bool:
+        """Whether the work would be no more than it is, and in a loop that stays vector code."""
+        if user.shift is not None or user.within != maker.within:
+            return False
+        return sum(self._reads(maker.out.buffer)) <= maker.repeats * maker.out.buffer.size
+
+    def is_epilogue(self, user: Nest, maker: Nest) -> bool:
+        if not maker.fold or user.fold or not self._computes_once(user, maker):
+            return False
+        light = cost([user.value]) + cost([maker.value]) <= _LIGHT_EPILOGUE
+        alone = len(self._reads(maker.out.buffer)) == 1
+        return alone and (light or user.source is not None or user.points <= _FEW_POINTS)
+
+    def is_elementwise(self, user: Nest, maker: Nest) -> bool:
+        if maker.fold or not self._computes_once(user, maker):
+            return False
+        if user.is_product and cost([user.value]) + cost([maker.value]) > _LIGHT_EPILOGUE:
+            return False
+        if user.is_product and any(x.data.buffer is maker.out.buffer for x in user.fold.term.args):  # type: ignore[union-attr]
+            return False
+        small = len(user.parts) + len(maker.parts) <= _MOST_PARTS
+        return small and len(user.loads) + len(maker.loads) <= _MOST_LOADS
+
+    def _absorb_one(self, index: int, worth_it: Callable[[Nest, Nest], bool]) -> bool:
+        user = self.nests[index]
+        for x in user.loads:
+            buffer = x.data.buffer
+            if x.args or buffer.role != "temporary" or buffer in self._scattered:
+                continue
+            for maker in (self.nests[writer] for writer in self._writers[buffer]):
+                reaches = (
+                    maker.out.at.least <= x.data.at.least <= x.data.at.most <= maker.out.at.most
+                )
+                if reaches and worth_it(user, maker) and (fused := _inlined(user, x, maker)):
+                    self._replace(index, fused)
+                    return True
+        return False
+
+    def sweep(self, order: range, worth_it: Callable[[Nest, Nest], bool]) -> None:
+        for index in order:
+            while index in self.nests and self._absorb_one(index, worth_it):
+                continue
+
+
+def fuse(graph: Graph) -> Graph:
+    """Also drops whatever nothing reads."""
+    fusion, every = _Fusion(graph), range(len(graph.every_nest))
+    main = every[: fusion.count]
+    fusion.sweep(every, fusion.is_view)
+    fusion.sweep(main, fusion.is_epilogue)
+    # Backwards, so that both branches of something like x * sigmoid(x) are in one nest before x is.
+    fusion.sweep(main[::-1], fusion.is_elementwise)
+    fusion.sweep(main, fusion.is_epilogue)
+    return graph.with_every_nest(map(fusion.nests.get, every))

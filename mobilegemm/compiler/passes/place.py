@@ -1,0 +1,51 @@
+"""Removing copies, by keeping a buffer inside the one that it would be copied into.
+
+A layer's result is then written straight into its place in a concatenation, or between its padding.
+"""
+
+from mobilegemm.compiler.affine import Affine, Axis
+from mobilegemm.compiler.expression import Ref
+from mobilegemm.compiler.graph import Graph, Nest, pinned_buffers, users
+from mobilegemm.compiler.passes.relocate import relocated
+
+
+def _whole_source(nest: Nest) -> Ref | None:
+    """What a nest copies, if that is each element of a buffer of ours once."""
+    source = nest.source
+    if not source or source.buffer is nest.out.buffer or nest.out.buffer.role != "temporary":
+        return None
+    if source.buffer.role not in ("temporary", "state") or set(source.at.loops) != set(nest.loops):
+        return None
+    reach = 1
+    for loop, stride in sorted(source.at.terms, key=lambda term: abs(term[1])):
+        reach = reach * loop.extent if abs(stride) == reach else 0
+    return source if reach == source.buffer.size else None
+
+
+def _moved_into(copy: Nest, source: Ref, nest: Nest) -> Nest | None:
+    def place(point: list[Affine]) -> Ref:
+        return Ref(
+            copy.out.buffer, copy.out.at.substituted(dict(zip(copy.loops, point, strict=True)))
+        )
+
+    if nest.within[: len(copy.within)] != copy.within:
+        return None
+    axes = [Axis(loop.extent, source.at.stride(loop)) for loop in copy.loops]
+    return relocated(nest, source.buffer, axes, place, source.at.offset)
+
+
+def place_copies(graph: Graph) -> Graph:
+    nests: list[Nest | None] = list(graph.every_nest)
+    pinned, using = pinned_buffers(graph.nests), users(graph.every_nest)
+    for index in range(len(graph.nests)):
+        copy = nests[index]
+        source = copy and _whole_source(copy)
+        if not copy or not source or pinned & {source.buffer, copy.out.buffer}:
+            continue
+        others = {at: nest for at in using[source.buffer] if at != index and (nest := nests[at])}
+        moved = {at: _moved_into(copy, source, nest) for at, nest in others.items()}
+        if all(moved.values()):
+            for at, nest in (moved | {index: None}).items():
+                nests[at] = nest
+            using[copy.out.buffer] = sorted({*using[copy.out.buffer], *moved})
+    return graph.with_every_nest(nests)

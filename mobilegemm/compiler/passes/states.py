@@ -1,0 +1,114 @@
+"""Keeping states: each part in a buffer of its own, and updated in place."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+
+from mobilegemm.compiler.affine import Affine, dense_axes, dense_strides, locate, weighted_sum
+from mobilegemm.compiler.builder import element, loops_over
+from mobilegemm.compiler.expression import Buffer, Ref, load
+from mobilegemm.compiler.graph import Graph, Nest, copy, pinned_buffers
+from mobilegemm.compiler.passes.relocate import (
+    Box,
+    aligned,
+    box_around,
+    box_of,
+    boxes_meet,
+    relocated,
+)
+
+
+def _separate(boxes: Sequence[Box]) -> list[Box]:
+    """Joins those that meet, until none do."""
+    done: list[Box] = []
+    for box in boxes:
+        while met := [other for other in done if boxes_meet(box, other)]:
+            done = [other for other in done if other not in met]
+            ends = zip(box, *met, strict=True)
+            box = tuple(range(min(r.start for r in rs), max(r.stop for r in rs)) for rs in ends)
+        done.append(box)
+    return done
+
+
+def _split_state(graph: Graph, view: Nest) -> Graph:
+    assert view.source
+    state, active = view.source.buffer, (*graph.nests, *graph.updates)
+    axes, refs = dense_axes(state.shape), [r for x in active for r in x.refs if r.buffer is state]
+    using = [nest for nest in active if any(ref.buffer is state for ref in nest.refs)]
+    if state in pinned_buffers(using) or not all(aligned(nest, state, axes) for nest in using):
+        return graph
+    parts = {
+        box: replace(state, shape=tuple(map(len, box)))
+        for box in _separate(list(map(box_of, refs)))
+    }
+
+    def place(point: list[Affine]) -> Ref:
+        box = next(box for box in parts if boxes_meet(box, box_around(point)))
+        return element(
+            parts[box], tuple(at - span.start for at, span in zip(point, box, strict=True))
+        )
+
+    def part_view(box: Box) -> Nest:
+        loops, at = loops_over(parts[box].shape)
+        first = weighted_sum([span.start for span in box], dense_strides(state.shape))
+        seen = Ref(view.out.buffer, weighted_sum(at, dense_strides(state.shape)) + first)
+        return copy(loops, seen, element(parts[box], at))
+
+    moved = {nest: relocated(nest, state, axes, place) for nest in using}
+    graph = graph.with_every_nest(moved.get(nest, nest) for nest in graph.every_nest)
+    others = (nest for nest in graph.state_views if nest is not view)
+    return replace(graph, state_views=(*others, *map(part_view, parts)))
+
+
+def split_states(graph: Graph) -> Graph:
+    """Models often pack every layer's history into one input. Apart, each can get its own layout."""
+    return functools.reduce(_split_state, graph.state_views, graph)
+
+
+def _reads_what_is_written(reader: Nest, writer: Nest) -> bool:
+    source = reader.source
+    same = source is not None and source.buffer is writer.out.buffer
+    return bool(source and same and boxes_meet(box_of(source), box_of(writer.out)))
+
+
+def _is_shift(update: Nest) -> bool:
+    """Whether it only moves elements toward the start of an axis, which is safe in place."""
+    assert update.source
+    axes = dense_axes(update.out.buffer.shape)
+    to, source = locate(update.out.at, axes), locate(update.source.at, axes)
+    if not to or not source or to.splits or source.splits:
+        return False
+    return all(
+        a.terms == b.terms
+        and a.offset <= b.offset
+        and [stride for _, stride in a.terms] in ([], [1])
+        for a, b in zip(to.coordinates, source.coordinates, strict=True)
+    )
+
+
+def order_updates(graph: Graph) -> Graph:
+    """Appends the updates to the nests, in an order in which none overwrites what another needs."""
+    waiting, saved, ordered = [x for x in graph.updates if x.source != x.out], [], []
+    blockers = {
+        update: {
+            x
+            for x in waiting
+            if _reads_what_is_written(x, update) and not (x is update and _is_shift(x))
+        }
+        for update in waiting
+    }
+    while waiting:
+        ready = [update for update in waiting if not blockers[update]]
+        waiting = [update for update in waiting if blockers[update]]
+        ordered += ready
+        done = set(ready)
+        if not ready:  # they wait for each other in a circle, so one reads from a copy instead
+            update = next(x for x in waiting if x in blockers[waiting[0]])
+            spare = Buffer(tuple(loop.extent for loop in update.loops), update.out.buffer.dtype)
+            kept = element(spare, tuple(loop.index for loop in update.loops))
+            saved.append(replace(update, out=kept))
+            waiting[waiting.index(update)] = later = replace(update, value=load(kept))
+            blockers[later], done = blockers[update], {update}
+        for update in waiting:
+            blockers[update] -= done
+    return replace(graph, nests=(*graph.nests, *saved, *ordered), updates=())

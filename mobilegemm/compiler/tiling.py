@@ -1,0 +1,316 @@
+"""Choosing how a nest runs: which loop fills the vectors, and how large a tile stays in registers.
+
+The choice is made on a `Form`, which holds only extents and strides, so that many layouts can be
+tried quickly. Costs are in vector instructions, and are only compared with each other.
+"""
+
+import math
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+from mobilegemm.spec.vector import FloatVector
+
+Group = tuple[int, ...]
+"""Loops that run as one, by their places in the form, from the slowest to the fastest."""
+
+WIDE_PANEL = 32
+"""Floats across a panel of a large constant on x86, so that all its tiers share one copy."""
+LARGE_CONSTANT = 1 << 15
+_MOST_SPREAD = 1024
+_CALL, _LOOP, _CODE = 12, 2, 0.4
+
+
+class Machine(NamedTuple):
+    """What a plan depends on. Tiers that agree on it share their layouts and their code."""
+
+    lanes: int
+    registers: int
+    in_flight: int
+    by_lane: bool
+    """Whether it multiplies by one lane of a register, and so loads a row four steps at a time."""
+    tallest: int
+    product_tiles: tuple[tuple[int, int], ...] = ()
+    """If there are any, the rows and vectors that a product must use wherever one of them fits."""
+
+    @staticmethod
+    def of(vector: FloatVector) -> "Machine":
+        by_lane = bool(vector.madd_lane)
+        tallest = vector.rows if by_lane else vector.registers // 2 - 2
+        return Machine(vector.lanes, vector.registers, vector.in_flight, by_lane, tallest)
+
+
+class Use(NamedTuple):
+    """One operand. A packed one is a constant that gets whatever layout suits the tile."""
+
+    kind: Literal["store", "load", "packed", "position", "shift"]
+    in_term: bool
+    strides: tuple[int, ...]
+    """Along each loop. For "packed" and "shift", all that counts is which are zero."""
+
+
+class Form(NamedTuple):
+    extents: tuple[int, ...]
+    outer: int
+    """How many of the loops are the nest's own. The rest are its fold's."""
+    uses: tuple[Use, ...]
+    term_cost: int
+    value_cost: int
+    product: bool
+    serial: bool
+
+
+class Tiling(NamedTuple):
+    cost: float
+    outer: tuple[Group, ...]
+    inner: tuple[Group, ...]
+    """The fold's, from the outermost in."""
+    across: Group
+    """The one that fills the vectors, or none. If it is the fold's, lanes are combined at the end."""
+    down: Group = ()
+    """The one whose rows share a tile, or none."""
+    rows: int = 1
+    vectors: int = 1
+
+
+def chains(sums: int, depth: int, machine: Machine) -> int:
+    """How many sets of sums take turns, so that a small tile doesn't wait for its own results."""
+    count = 1
+    while count < 4 and 8 * count <= depth:
+        if 2 * count * sums > min(machine.in_flight, machine.registers // 2):
+            break
+        count *= 2
+    return count
+
+
+def extent_of(group: Group, form: Form) -> int:
+    return math.prod(form.extents[loop] for loop in group)
+
+
+def _stride(use: Use, group: Group) -> int:
+    if use.kind in ("packed", "shift"):
+        return int(any(use.strides[loop] for loop in group))
+    return use.strides[group[-1]] if group else 0
+
+
+def _continues(slow: Group, fast: Group, form: Form, machine: Machine) -> bool:
+    """Whether one loop takes up where another leaves off, in every operand."""
+    extent = extent_of(fast, form)
+    for use in form.uses:
+        outer, inner = _stride(use, slow), _stride(use, fast)
+        if use.kind == "packed":
+            # A small constant may be written out again for each row, if that fills the vectors.
+            small = not use.in_term and extent * extent_of(slow, form) <= _MOST_SPREAD
+            if outer != inner and not (small and extent % machine.lanes):
+                return False
+        elif use.kind != "shift" and outer != inner * extent:
+            return False
+    return True
+
+
+def _merged(loops: range, form: Form, machine: Machine) -> list[Group]:
+    groups: list[Group] = [(loop,) for loop in loops]
+    while True:
+        pairs = ((a, b) for b in reversed(groups) for a in groups if a != b)
+        pair = next((pair for pair in pairs if _continues(*pair, form, machine)), None)
+        if pair is None:
+            return groups
+        groups = [pair[0] + pair[1] if g == pair[1] else g for g in groups if g != pair[0]]
+
+
+def _access_cost(use: Use, across: Group, step: Group, form: Form, machine: Machine) -> float:
+    """Of one vector. `step` is the innermost loop of the fold."""
+    stride, lanes, extent = _stride(use, across), machine.lanes, extent_of(across, form)
+    filled = extent / -(-extent // lanes)
+    if use.kind in ("position", "shift"):
+        return 1 if use.kind == "position" else 3 * filled * stride
+    if use.kind == "store":
+        return 1.5 + 0.5 * (extent % lanes > 0) if stride in (0, 1) else 3 * filled
+    if stride == 0:
+        by_lane = machine.by_lane and form.product and use.in_term and _stride(use, step) == 1
+        return 0.25 if by_lane and extent_of(step, form) >= 4 else 1 + 0.5 * machine.by_lane
+    if stride == 1:
+        straddles = lanes == 16 and use.kind == "load" and extent >= lanes
+        return 1.6 if straddles and any(s % lanes for s in use.strides if s != 1) else 1
+    return 4 if stride in (2, -1) and extent >= lanes else 2.5 * filled
+
+
+class _Traffic(NamedTuple):
+    """What some operands cost, by whether they differ from row to row and from vector to vector."""
+
+    once: float = 0
+    by_vector: float = 0
+    by_row: float = 0
+    by_both: float = 0
+
+    def of_tile(self, rows: int, vectors: int) -> float:
+        return self.once + self.by_vector * vectors + (self.by_row + self.by_both * vectors) * rows
+
+
+def _traffic(uses: list[tuple[Use, float]], across: Group, down: Group) -> _Traffic:
+    costs = [0.0] * 4
+    for use, each in uses:
+        costs[2 * bool(_stride(use, down)) + bool(_stride(use, across))] += each
+    return _Traffic(*costs)
+
+
+class _Work(NamedTuple):
+    """A fold, once its vector and its rows are chosen."""
+
+    width: int
+    height: int
+    depth: int
+    innermost: int
+    """The extent of the fold's innermost loop."""
+    term: _Traffic
+    value: _Traffic
+    term_cost: int
+    value_cost: int
+    product: bool
+    panelled: bool
+    """Whether a tile's width must suit `WIDE_PANEL`."""
+
+
+def _step_cost(work: _Work, rows: int, vectors: int, machine: Machine) -> float:
+    arithmetic, loads = rows * vectors * work.term_cost, work.term.of_tile(rows, vectors)
+    if machine.by_lane:  # phones' little cores issue little beside a multiply-add
+        busy = arithmetic + 0.75 * loads + (0.5 if vectors % 2 == 0 else 1.5)
+    else:
+        busy = max(arithmetic, loads) + 0.15 * min(arithmetic, loads) + 0.3
+    return max(busy, machine.in_flight / chains(rows * vectors, work.innermost, machine))
+
+
+def _shapes(work: _Work, machine: Machine) -> Iterator[tuple[int, int]]:
+    """The tiles that fit in the registers."""
+    for vectors in range(1, min(-(-work.width // machine.lanes), 8) + 1):
+        width = vectors * machine.lanes
+        if work.panelled and WIDE_PANEL % width and (width % WIDE_PANEL or machine.lanes < 16):
+            continue
+        for rows in range(1, min(work.height, machine.tallest) + 1):
+            spare = rows + 4 if machine.by_lane else min(rows, vectors) + 1
+            spare += 2 * (work.term_cost > 1)
+            few = rows * vectors * (work.term_cost + work.value_cost // 4) <= 96
+            if rows * vectors == 1 or (few and rows * vectors + spare <= machine.registers):
+                yield rows, vectors
+
+
+@lru_cache(maxsize=1 << 16)
+def _best_tile(work: _Work, repeats: int, machine: Machine) -> tuple[float, int, int]:
+    """The cost, the rows and the vectors. The last tile of rows steps back to overlap the others."""
+
+    def tile_cost(rows: int, vectors: int) -> float:
+        loops = _LOOP * (work.depth // work.innermost) + 2 * _LOOP
+        ending = rows * vectors * (work.value_cost + 0.5) + work.value.of_tile(rows, vectors)
+        return work.depth * _step_cost(work, rows, vectors, machine) + loops + ending
+
+    def whole_cost(rows: int, vectors: int) -> float:
+        whole, rest = divmod(work.width, vectors * machine.lanes)
+        last = -(-rest // machine.lanes)
+        strip = whole * tile_cost(rows, vectors) + (tile_cost(rows, last) if last else 0)
+        code = rows * (vectors * bool(whole) + last) * (4 * work.term_cost + work.value_cost + 2)
+        return repeats * -(-work.height // rows) * strip + _CODE * code
+
+    shapes = list(_shapes(work, machine))
+    required = [shape for shape in shapes if work.product and shape in machine.product_tiles]
+    return min((whole_cost(*shape), *shape) for shape in required or shapes)
+
+
+def is_large(use: Use, form: Form) -> bool:
+    """Whether it is a constant that is worth one copy for every tile and tier."""
+    size = math.prod(extent for extent, s in zip(form.extents, use.strides, strict=True) if s)
+    return use.kind == "packed" and use.in_term and size >= LARGE_CONSTANT
+
+
+def _inner_order(inner: list[Group], across: Group, form: Form) -> list[Group]:
+    """The innermost is the longest along which every broadcast operand is dense."""
+
+    def merit(group: Group) -> tuple[bool, int]:
+        spread = (x for x in form.uses if x.in_term and not _stride(x, across))
+        extent = extent_of(group, form)
+        return extent >= 4 and all(_stride(use, group) == 1 for use in spread), extent
+
+    return sorted(inner, key=merit)
+
+
+def _tiled_folds(
+    form: Form, machine: Machine, outer: list[Group], inner: list[Group]
+) -> Iterator[Tiling]:
+    points, depth = math.prod(form.extents[: form.outer]), math.prod(form.extents[form.outer :])
+    for across in outer or [()]:
+        order, width = _inner_order(inner, across, form), extent_of(across, form)
+        costs = [(use, _access_cost(use, across, order[-1], form, machine)) for use in form.uses]
+        terms, values = ([x for x in costs if x[0].in_term is wanted] for wanted in (True, False))
+        wide = any(is_large(use, form) and _stride(use, across) for use in form.uses)
+        for down in [group for group in outer if group != across] or [()]:
+            height = extent_of(down, form)
+            work = _Work(
+                *(width, height, depth, extent_of(order[-1], form)),
+                *(_traffic(terms, across, down), _traffic(values, across, down)),
+                *(form.term_cost, form.value_cost, form.product),
+                panelled=wide and not machine.by_lane and width >= 4 * WIDE_PANEL,
+            )
+            cost, rows, vectors = _best_tile(work, points // width // height, machine)
+            yield Tiling(cost, tuple(outer), tuple(order), across, down, rows, vectors)
+
+
+def _lane_folds(
+    form: Form, machine: Machine, outer: list[Group], inner: list[Group]
+) -> Iterator[Tiling]:
+    """Those that fill the vectors from the fold's own loops, as a dot product does."""
+    points, depth = math.prod(form.extents[: form.outer]), math.prod(form.extents[form.outer :])
+    for across in inner:
+        count = -(-extent_of(across, form) // machine.lanes)
+        steps, order = (
+            depth // extent_of(across, form),
+            (*(g for g in inner if g != across), across),
+        )
+        terms = [(x, _access_cost(x, across, (), form, machine)) for x in form.uses if x.in_term]
+        ending = (
+            form.value_cost + 2 * machine.lanes.bit_length() + 2 * (len(form.uses) - len(terms))
+        )
+        masked = 2 * (extent_of(across, form) % machine.lanes > 0)
+        for down in outer or [()]:
+            height, traffic = extent_of(down, form), _traffic(terms, across, down)
+            for rows in (1, 2, 3, 4, 6, 8):
+                if rows > 1 and (rows > height or rows * form.term_cost > machine.registers // 4):
+                    break
+                vectors = max(min(count, machine.in_flight // rows // form.term_cost, 4), 1)
+                busy = rows * form.term_cost + 0.75 * traffic.of_tile(rows, 1) + 1 / vectors
+                step = max(busy, machine.in_flight / vectors / 2)
+                tile = steps * (count * step + rows * masked + _LOOP) + rows * (ending + vectors)
+                cost = points // height * -(-height // rows) * tile + _CODE * rows * ending
+                yield Tiling(cost, tuple(outer), order, across, down, rows, vectors)
+
+
+def _maps(form: Form, machine: Machine, outer: list[Group]) -> Iterator[Tiling]:
+    for across in outer or [()]:
+        count = -(-extent_of(across, form) // machine.lanes)
+        costs = [(use, _access_cost(use, across, (), form, machine)) for use in form.uses]
+        traffic = _traffic(costs, across, ())
+        each = form.value_cost + traffic.by_vector
+        # Light work is unrolled to save on the loop, and heavy work to overlap its latency.
+        most = 4 if each <= 8 else 2 if each <= 48 and machine.registers > 16 else 1
+        vectors = min(count, most)
+        line = count * each + traffic.once + _LOOP * (1 + count // vectors)
+        lines = math.prod(form.extents) // extent_of(across, form)
+        yield Tiling(lines * line, tuple(outer), (), across, vectors=vectors)
+
+
+@lru_cache(maxsize=1 << 16)
+def choose_tiling(form: Form, machine: Machine) -> Tiling:
+    if form.serial:
+        each = form.value_cost + 2 * len(form.uses)
+        return Tiling(
+            each * math.prod(form.extents), tuple((n,) for n in range(form.outer)), (), ()
+        )
+    outer = _merged(range(form.outer), form, machine)
+    inner = _merged(range(form.outer, len(form.extents)), form, machine)
+    if inner:
+        choices = [
+            *_tiled_folds(form, machine, outer, inner),
+            *_lane_folds(form, machine, outer, inner),
+        ]
+    else:
+        choices = list(_maps(form, machine, outer))
+    best = min(choices, key=lambda tiling: tiling.cost)
+    return best._replace(cost=best.cost + _CALL)

@@ -1,0 +1,1 @@
+"""Checking and timing compiled models against another runtime."""

@@ -1,0 +1,44 @@
+"""Timing each step of a model alone."""
+
+import statistics
+
+from mobilegemm.codegen.ops.model import model_code
+from mobilegemm.measure.job import Job, Pointer, Settings
+from mobilegemm.measure.model.cases import ModelCheck
+from mobilegemm.measure.results import StepResult
+from mobilegemm.measure.runner import Runner
+
+_SAMPLES, _SAMPLE_NS = 15, 100_000
+
+
+def profile(
+    runner: Runner, check: ModelCheck, settings: Settings, peak_gops: float
+) -> list[StepResult]:
+    """Each is repeated by itself, less the time of a call that does nothing."""
+    recipe = runner.build.recipe
+    steps = (
+        model_code(recipe)
+        .tiers[settings.tier]
+        .programs[recipe.options.models.index(check.file)]
+        .steps
+    )
+    times: list[float] = []
+
+    def time_each(job: Job, model: Pointer) -> None:
+        for step in range(len(steps) + 1):
+            job.call("mg_model_isolate", model=model, step=step)
+            # The steps before it have left it real data, but it may read what a later one overwrote.
+            job.time(_SAMPLES, _SAMPLE_NS, any_status=True)
+            job.after(lambda: times.append(statistics.median(job.samples)))
+
+    (problem,) = runner.run([check.case(1, time_each).job(runner.api, settings)])
+    if problem:
+        return []
+    *own, idle = times
+    results = []
+    for step, ns in zip(steps, (max(time - idle, 0.1) for time in own), strict=True):
+        share = (
+            2 * step.multiply_adds / ns / peak_gops if step.multiply_adds and peak_gops else None
+        )
+        results.append(StepResult(step.summary, step.nodes, step.multiply_adds, ns / 1000, share))
+    return results

@@ -1,0 +1,31 @@
+"""`mobilegemm.compile`."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from mobilegemm.runtime.library import PACKAGE_THREADS, Library
+from mobilegemm.runtime.model import Model, models_in
+from mobilegemm.spec.model import ModelFile
+from mobilegemm.toolchain.host import host_model, host_probe
+
+
+def compile(
+    path: str | os.PathLike[str],
+    *,
+    shapes: Mapping[str, Sequence[Any]] | None = None,
+    constants: Mapping[str, ArrayLike] | None = None,
+    states: Mapping[str, str] | None = None,
+) -> Model:
+    """Compiles a model for this machine, or finds it in the cache, and returns a new instance.
+
+    `shapes` gives the sizes that the file leaves open, and `constants` fixes inputs' values. Each
+    input in `states` starts at zero, and is then fed from the output that it names.
+    """
+    given: Any = {"shapes": shapes or {}, "constants": constants or {}, "states": states or {}}
+    file = ModelFile(Path(path), **given)
+    library = Library(host_model(file, Library(host_probe()).tier))
+    return models_in(PACKAGE_THREADS.applied_to(library))[file.name]

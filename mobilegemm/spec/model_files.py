@@ -1,0 +1,43 @@
+"""The TOML file that lists a library's models, with the options of each."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from mobilegemm.errors import InputError
+from mobilegemm.spec.files import convert
+from mobilegemm.spec.model import ModelFile, parse_shape
+
+MOST_MODELS = 1000
+MODEL_SUFFIXES = (".onnx",)
+
+
+class _Entry(Struct, forbid_unknown_fields=True):
+    file: Annotated[str, Meta(pattern=r"\A[^\x00]+\Z")]
+    name: Annotated[str, Meta(max_length=200)] = ""
+    shapes: dict[str, list[Any] | str] = {}
+    constants: dict[str, Any] = {}
+    states: dict[str, str] = {}
+
+
+class _File(Struct, forbid_unknown_fields=True):
+    format: Literal[1]
+    model: Annotated[list[dict[str, Any]], Meta(min_length=1, max_length=MOST_MODELS)]
+    description: str = ""
+
+
+def listed_models(path: Path, table: dict[str, Any]) -> list[ModelFile]:
+    """A model's file is found from the folder of the list."""
+    models = []
+    for number, keys in enumerate(convert(table, _File, path).model, 1):
+        entry = convert(keys, _Entry, f"{path}: model {number}")
+        try:
+            shapes: Any = {
+                k: parse_shape(v) if isinstance(v, str) else v for k, v in entry.shapes.items()
+            }
+            file = path.parent / Path(entry.file).expanduser()
+            models.append(ModelFile(file, entry.name, shapes, entry.constants, entry.states))
+        except InputError as error:
+            raise InputError(f"{path}: model {number}: {error}") from None
+    return models

@@ -1,0 +1,65 @@
+/* Moving a model's elements between memory and vectors. Strides and counts are constants where these
+ * are used, so each comes down to one case. */
+#ifndef MG_ELEMENTS_H
+#define MG_ELEMENTS_H
+
+MG_INLINE vi vi_all(int32_t x) { return (vi){0} + x; }
+
+/* The first n of the floats that lie `stride` apart. It touches no others, except between them. */
+MG_INLINE vf vf_read(const float *p, ptrdiff_t stride, ptrdiff_t n) {
+  if (n == LANES && stride == 2) return vf_load_alternate(p);
+  if (n == LANES && stride == -1) return vf_reversed(vf_load(p - (LANES - 1)));
+  if (n == 1) return vf_all(*p);
+  if (stride == 1 && n < LANES && !(n & (n - 1))) {
+    /* Unlike a masked load, a narrow one takes its data from a store that is still under way. */
+    vf x = vf_all(0);
+    __builtin_memcpy(&x, p, (size_t)n * sizeof(float));
+    return x;
+  }
+  return vf_gather(p, stride, n);
+}
+
+MG_INLINE void vf_write(float *p, ptrdiff_t stride, vf x, ptrdiff_t n) {
+  if (n == 1) *p = x[0];
+  else if (stride == 1 && !(n & (n - 1))) __builtin_memcpy(p, &x, (size_t)n * sizeof(float));
+  else if (stride == 1) vf_store_part(p, x, n);
+  else if (n == LANES && stride == -1) vf_store(p - (LANES - 1), vf_reversed(x));
+  else {
+#pragma GCC unroll 16
+    for (ptrdiff_t lane = 0; lane < n; lane++) p[lane * stride] = x[lane];
+  }
+}
+
+/* Likewise, with each lane so much further on as its own shift. */
+MG_INLINE vf vf_look_up(const float *p, ptrdiff_t stride, vi shifts, ptrdiff_t n) {
+  vf x = vf_all(0);
+#pragma GCC unroll 16
+  for (ptrdiff_t lane = 0; lane < n; lane++) x[lane] = p[lane * stride + shifts[lane]];
+  return x;
+}
+
+/* The inputs and outputs whose integers aren't 32 bits wide. */
+#define INTEGER_ELEMENTS(name, type, read)                                          \
+  MG_INLINE vi vi_read_##name(const type *p, ptrdiff_t stride, ptrdiff_t n) {       \
+    vi x = vi_all(0);                                                               \
+    for (ptrdiff_t lane = 0; lane < n; lane++) {                                    \
+      const type value = p[lane * stride];                                          \
+      x[lane] = (read);                                                             \
+    }                                                                               \
+    return x;                                                                       \
+  }                                                                                 \
+  MG_INLINE void vi_write_##name(type *p, ptrdiff_t stride, vi x, ptrdiff_t n) {    \
+    for (ptrdiff_t lane = 0; lane < n; lane++) p[lane * stride] = (type)x[lane];    \
+  }
+
+/* 32-bit machines align these to four bytes only. */
+typedef int64_t mg_int64 __attribute__((aligned(4)));
+
+INTEGER_ELEMENTS(bool, uint8_t, value != 0)
+INTEGER_ELEMENTS(int8, int8_t, value)
+INTEGER_ELEMENTS(uint8, uint8_t, value)
+INTEGER_ELEMENTS(int16, int16_t, value)
+INTEGER_ELEMENTS(uint16, uint16_t, value)
+INTEGER_ELEMENTS(int64, mg_int64, value < INT32_MIN ? INT32_MIN : value > INT32_MAX ? INT32_MAX : (int32_t)value)
+
+#endif

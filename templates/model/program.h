@@ -1,0 +1,57 @@
+/* What a model's generated code and its instances know of each other. */
+#ifndef MG_PROGRAM_H
+#define MG_PROGRAM_H
+
+#include "cpu.h"
+
+/* One call. Memory is counted in floats, though some of it holds 32-bit integers. */
+typedef struct mg_call {
+  float *kept;    /* what lasts from call to call */
+  float *working; /* of any content. Kernels may read, and ignore, up to a vector beyond it */
+  void *const *arrays;
+  const mg_context *context;
+  int tier;
+  int only; /* when profiling, the one step to run, or MG_EVERY_STEP */
+} mg_call;
+
+enum { MG_EVERY_STEP = -1 };
+
+/* One loop of a copy between a state as the app sees it and where it is kept. */
+typedef struct mg_state_loop { int32_t extent, seen_stride, kept_stride; } mg_state_loop;
+
+/* A block of a state. Its loops are `count` of the table's, from `first` on. */
+typedef struct mg_state_part { int32_t state, seen, kept, first, count; } mg_state_part;
+
+/* The models, as compiled for one tier. */
+typedef struct mg_model_kernels {
+  mg_status (*const *run)(const mg_call *call);
+  int32_t kept, working;
+  const mg_state_part *parts; /* ending in a state of -1 */
+  const mg_state_loop *loops;
+} mg_model_kernels;
+
+extern const mg_model_kernels *const mg_model_by_tier[];
+
+/* An input, an output or a state, as the app holds it. */
+typedef struct mg_port {
+  uint32_t bytes;
+  uint8_t item; /* the bytes of an element */
+  bool is_signed;
+} mg_port;
+
+typedef struct mg_signature { int inputs, outputs; const mg_port *ports; } mg_signature;
+
+extern const mg_signature mg_signatures[];
+extern const mg_port mg_states[];
+extern const int mg_model_count, mg_state_count;
+
+struct mg_model {
+  mg_context context;
+  mg_call call;
+  void *allocation; /* null in the app's own memory */
+};
+
+/* Packed for each tier's tiles, with a vector to spare at the end. */
+extern const float mg_weights[] __attribute__((visibility("hidden")));
+
+#endif
