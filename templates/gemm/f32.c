@@ -47,7 +47,7 @@ MG_INLINE const char *locate_b(const mg_product *product, const mg_block *block,
   const mg_operands *o = &product->operands;
   const ptrdiff_t size = product->b_size, panel_row = product->panel * size;
   tile->b_stride = panel_row;
-  if (MG_IN_MODEL(true, as_f32(product)->prepacked)) {
+  if (as_f32(product)->prepacked) {
     tile->panel_stride = o->shape.k * panel_row;
     return (const char *)o->b + block->columns.start * o->shape.k * size + block->depth.start * panel_row;
   }
