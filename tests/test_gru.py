@@ -105,6 +105,23 @@ def test_the_activations_are_accurate_everywhere(gate, name):
         np.testing.assert_allclose(y.ravel(), expected, atol=1e-34, rtol=1e-5)
 
 
+@pytest.mark.parametrize("far", [100, 3.4e38, np.inf])
+def test_the_activations_reach_their_limits_exactly(far):
+    """The inputs are the sums of z, r and c. A closed gate holds back even the largest float."""
+
+    def first_output(z, c, gate="sigmoid", candidate="identity"):
+        gru = mg.GRU.from_paddle(np.zeros((1, 3)), None, False, candidate, gate)
+        return gru(np.float32([[[z, 0, c]]]))[0].item()
+
+    assert first_output(-far, 3e38) == first_output(-far, 3e38, "hard_sigmoid") == 0
+    assert (
+        first_output(far, 3, "tanh") == first_output(far, 3) == -first_output(-far, 3, "tanh") == 3
+    )
+    for name, low in (("sigmoid", 0), ("tanh", -1), ("hard_sigmoid", 0)):
+        assert [first_output(far, c, candidate=name) for c in (-far, far)] == [low, 1]
+    assert first_output(far, -far, candidate="relu") == 0
+
+
 def test_a_saturated_update_gate_keeps_the_state():
     weights = random_weights(4, 12)
     weights.cells[0].input_bias[:12] = 100

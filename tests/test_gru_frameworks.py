@@ -3,6 +3,7 @@
 import importlib
 import itertools
 import json
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,6 +12,7 @@ import onnxruntime
 import pytest
 import torch
 from support import ROOT, normal
+from torch.nn.utils import parametrizations, prune, spectral_norm, weight_norm
 
 import mobilegemm as mg
 
@@ -64,6 +66,44 @@ def test_pytorch_modules_inside_a_model():
     del incomplete["bias_hh_l1"]
     with pytest.raises(ValueError, match="lacks 'bias_hh_l1'"):
         mg.GRU.from_torch(incomplete)
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize(
+    "bias, change",
+    [
+        *((False, partial(weight_norm, name="weight_hh_l1", dim=dim)) for dim in (0, 1, None)),
+        (False, lambda m: [weight_norm(m, f"weight_{side}_l1") for side in ("ih", "hh")]),
+        (True, lambda m: [prune.l1_unstructured(m, n, 0.5) for n in dict(m.named_parameters())]),
+        (True, lambda m: m.half()),
+        (True, lambda m: m.bfloat16()),
+    ],
+)
+@torch.no_grad()
+def test_pytorch_weights_in_other_forms(bias, change):
+    torch.manual_seed(0)
+    module, x = torch.nn.GRU(4, 6, 2, bias), normal(5, 2, 4)
+    change(module)
+    for parameter in module.parameters():
+        parameter.mul_(1 + torch.rand_like(parameter))
+    layer = mg.GRU.from_torch(module.state_dict())
+    assert_close(layer(x)[0], module.float()(torch.tensor(x))[0].numpy())
+
+
+@pytest.mark.parametrize(
+    "change, message",
+    [
+        (partial(parametrizations.weight_norm, name="weight_hh_l1"), "_l1 is parametrized"),
+        (partial(spectral_norm, name="weight_ih_l1"), "_l1 is computed from 'weight_ih_l1_orig'"),
+        (lambda m: m.register_buffer("gain", torch.ones(6)), "'gain', which is no weight"),
+        (lambda m: m.register_buffer("weight_hr_l0", torch.ones(6)), "'weight_hr_l0', which"),
+    ],
+)
+def test_no_pytorch_weight_is_ignored(change, message):
+    module = torch.nn.GRU(4, 6, 2, bias=False)
+    change(module)
+    with pytest.raises(ValueError, match=message):
+        mg.GRU.from_torch(module.state_dict())
 
 
 def run_node(inputs, hidden_size=None, layout=0, **attributes):

@@ -2,7 +2,6 @@
 
 import math
 import numbers
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, cast
 
@@ -20,6 +19,7 @@ from mobilegemm.spec.gru import (
     GruForm,
     GruWeights,
 )
+from mobilegemm.spec.torch_weights import TorchModule
 
 
 def _bias(name: str, value: object, *shape: int) -> Floats:
@@ -53,55 +53,21 @@ def _text(value: Any) -> Any:
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
-_TORCH_KEY = re.compile(r"(.*?)((?:weight|bias)_(?:ih|hh))(?:_l(\d+)(_reverse)?)?")
-
-
-def _torch_prefix(state_dict: Mapping[str, Any], prefix: str | None) -> str:
-    if not isinstance(state_dict, Mapping):
-        raise TypeError(
-            f"state_dict is a {type(state_dict).__name__}, but must be a mapping, "
-            "such as module.state_dict()"
-        )
-    found = sorted({m[1] for key in state_dict if (m := _TORCH_KEY.fullmatch(str(key)))})
-    if not found:
-        raise ValueError("state_dict has no GRU weights, such as 'weight_ih_l0'")
-    chosen = [one for one in found if prefix is None or one in (prefix, f"{prefix}.")]
-    if len(chosen) != 1:
-        raise ValueError(
-            f"prefix is {prefix!r}, but must pick one of state_dict's recurrent modules: "
-            + ", ".join(map(repr, found))
-        )
-    return chosen[0]
-
-
 def from_torch(state_dict: Mapping[str, Any], prefix: str | None = None) -> GruWeights:
     """Reads `nn.GRU` or `nn.GRUCell`. `prefix` picks one where a model has several."""
-    prefix = _torch_prefix(state_dict, prefix)
-    keys = [m for key in state_dict if (m := _TORCH_KEY.fullmatch(str(key))) and m[1] == prefix]
-    layers = 1 + max(int(key[3] or 0) for key in keys)
-    sides = ("", "_reverse") if any(key[4] for key in keys) else ("",)
-    biased = any(key[2].startswith("bias") for key in keys)
-    numbered = any(key[3] for key in keys)
-
-    def entry(kind: str, cell: int) -> tuple[str, Any]:
-        layer, side = divmod(cell, len(sides))
-        name = f"{prefix}{kind}_l{layer}{sides[side]}" if numbered else prefix + kind
-        if name not in state_dict:
-            raise ValueError(f"state_dict lacks {name!r}")
-        value = state_dict[name]
-        return name, value.detach().cpu() if hasattr(value, "detach") else value
-
-    _, hidden = _square(*entry("weight_hh", 0), "3H", "H")
-    inputs = float_weights(*entry("weight_ih", 0), 3 * hidden, "I").shape[1]
-    form = GruForm(inputs, hidden, layers, "bidirectional" if len(sides) == 2 else "forward")
+    module = TorchModule("GRU", state_dict, prefix)
+    _, hidden = _square(*module.take("weight_hh", 0), "3H", "H")
+    inputs = float_weights(*module.take("weight_ih", 0), 3 * hidden, "I").shape[1]
+    direction: Direction = "bidirectional" if module.directions == 2 else "forward"
+    form = GruForm(inputs, hidden, module.layers, direction)
 
     def reordered(kind: str, cell: int, *columns: int) -> Floats:
-        if not columns and not biased:
+        if not columns and not module.kinds & {"bias_ih", "bias_hh"}:
             return np.zeros(3 * hidden, np.float32)
-        r, z, c = np.split(float_weights(*entry(kind, cell), 3 * hidden, *columns), 3)
+        r, z, c = np.split(float_weights(*module.take(kind, cell), 3 * hidden, *columns), 3)
         return np.concatenate([z, r, c])
 
-    cells = (
+    cells = tuple(
         Cell(
             reordered("weight_ih", cell, form.cell_inputs(cell)),
             reordered("weight_hh", cell, hidden),
@@ -110,7 +76,8 @@ def from_torch(state_dict: Mapping[str, Any], prefix: str | None = None) -> GruW
         )
         for cell in range(form.cells)
     )
-    return GruWeights(form, tuple(cells))
+    module.finish()
+    return GruWeights(form, cells)
 
 
 _ONNX_ACTIVATIONS = ("Sigmoid", "Tanh", "Relu", "HardSigmoid", "Affine")

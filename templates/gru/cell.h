@@ -18,6 +18,10 @@ typedef struct mg_curve {
   float limit, slope, offset, low, high;
 } mg_curve;
 
+/* The sigmoid's limits, and twice the tanh's. At a gate's, its divisor overflows, so that a closed gate is
+ * exactly 0 and holds back even the largest float. A candidate must stop short, or its dividend would too. */
+enum { MG_GATE_LIMIT = 88, MG_CANDIDATE_LIMIT = 80 };
+
 typedef struct mg_cell mg_cell;
 
 /* The same few hidden units of some sequences. The pointers are to the first of those units. */

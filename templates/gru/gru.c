@@ -100,13 +100,12 @@ static MG_SETUP mg_status pack_small(const packing *p, const mg_stored_rows *inp
   return MG_OK;
 }
 
-static void shape_curve(const mg_gru_activation *activation, float clip, mg_curve *curve) {
+static void shape_curve(const mg_gru_activation *activation, float clip, float sigmoid_limit, mg_curve *curve) {
   const mg_activation kind = activation->kind;
   const float endless = __builtin_inff();
   *curve = (mg_curve){kind, clip > 0 ? clip : endless, 1, 0, kind == MG_IDENTITY ? -endless : 0, endless};
   if (kind == MG_HARD_SIGMOID) curve->slope = activation->slope, curve->offset = activation->offset, curve->high = 1;
-  /* These two are flat long before their limits, past which the kernels' exponential would overflow. */
-  const float flat = kind == MG_SIGMOID ? 80 : kind == MG_TANH ? 40 : endless;
+  const float flat = kind == MG_SIGMOID ? sigmoid_limit : kind == MG_TANH ? sigmoid_limit / 2 : endless;
   if (curve->limit > flat) curve->limit = flat;
 }
 
@@ -116,11 +115,12 @@ static MG_SETUP mg_status pack_cell(const packing *p, const mg_stored_rows *inpu
   const mg_gru_activations activations = mg_gru_activations_of(w, second);
   const mg_gru_kernels *kernels = mg_gru_by_tier[p->stack->tier];
   if (!(w->reset_before ? MG_HAS_RESET_BEFORE : MG_HAS_RESET_AFTER) ||
+      !(w->precision == MG_INT8 ? MG_HAS_BYTE_CELLS : MG_HAS_FLOAT_CELLS) ||
       (!MG_HAS_OTHER_GATES && activations.gate.kind != MG_SIGMOID) ||
       (!MG_HAS_OTHER_CANDIDATES && activations.candidate.kind != MG_TANH))
     return MG_ERROR_UNSUPPORTED;
-  shape_curve(&activations.gate, w->clip, &cell->gate);
-  shape_curve(&activations.candidate, w->clip, &cell->candidate);
+  shape_curve(&activations.gate, w->clip, MG_GATE_LIMIT, &cell->gate);
+  shape_curve(&activations.candidate, w->clip, MG_CANDIDATE_LIMIT, &cell->candidate);
   cell->reversed = second || w->direction == MG_REVERSE;
   cell->update_takes_candidate = w->update_takes_candidate;
   cell->bias = bias;

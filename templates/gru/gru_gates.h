@@ -14,7 +14,7 @@
  * is done for both before the next. */
 #define EACH _Pragma("GCC unroll 2") for (int i = 0; i < count; i++)
 
-/* 2^y = power * (even + odd) / (even - odd): a minimax fit to the fraction of y, for |y| < 120. */
+/* 2^y = power * (even + odd) / (even - odd): a minimax fit to the fraction of y, for |y| <= 127. */
 typedef struct { vf power[2], even[2], odd[2]; } exponential;
 
 MG_INLINE void exp2_of(exponential *e, vf *x, int count, const float *scale, float limit) {
