@@ -1,13 +1,13 @@
 """The sources of one target's library."""
 
 from mobilegemm.codegen import ops
-from mobilegemm.codegen.header import add_headers
-from mobilegemm.codegen.naming import HEADER, renamed
+from mobilegemm.codegen.header import add_headers, apply_name, exported_api
+from mobilegemm.codegen.naming import NAMES, is_renamed
 from mobilegemm.codegen.needs import is_needed
 from mobilegemm.codegen.operation import Family, Operation
 from mobilegemm.codegen.sources import Sources
 from mobilegemm.discover import modules_in
-from mobilegemm.spec.api import Api, parse_api, whole_api
+from mobilegemm.spec.api import Api, whole_api
 from mobilegemm.spec.isa import Isa
 from mobilegemm.spec.recipe import Recipe
 
@@ -32,7 +32,8 @@ def kernel_families(recipe: Recipe) -> list[Family]:
 
 def base_sources(recipe: Recipe, included: tuple[Operation, ...]) -> Sources:
     """The headers that the library and the programs around it all start from."""
-    sources = Sources((*_FLAGS, *recipe.target.flags))
+    names = NAMES if is_renamed(recipe.options) else ""
+    sources = Sources((*_FLAGS, *recipe.target.flags), first_include=names)
     add_headers(sources, included, recipe.options)
     sources.add_all("core", "internal.h", "platform.h", "view.h")
     return sources
@@ -40,7 +41,7 @@ def base_sources(recipe: Recipe, included: tuple[Operation, ...]) -> Sources:
 
 def recipe_api(recipe: Recipe) -> Api:
     """The API of this recipe's library, under the default names."""
-    return parse_api(base_sources(recipe, operations(recipe)).files[HEADER])
+    return exported_api(operations(recipe), recipe.options)
 
 
 def add_vector_header(sources: Sources, isa: Isa) -> str:
@@ -86,4 +87,5 @@ def library_sources(recipe: Recipe) -> Sources:
                 vector_header=add_vector_header(sources, isa),
                 **family.values(recipe, isa),
             )
-    return renamed(sources, recipe.options)
+    apply_name(sources, included, recipe.options)
+    return sources

@@ -1,8 +1,7 @@
 """What a workload needs of the library. Without a workload, everything is needed."""
 
 from mobilegemm.codegen.operation import Operation
-from mobilegemm.codegen.sources import render
-from mobilegemm.spec.api import parse_api, whole_api
+from mobilegemm.spec.api import section_api, whole_api
 from mobilegemm.spec.recipe import Options, Recipe
 from mobilegemm.spec.workload import (
     DenseLayer,
@@ -45,4 +44,4 @@ def is_needed(operation: Operation, recipe: Recipe) -> bool:
     called = general_functions(recipe.options)
     if "mg_gru_create" in called:
         called |= {"mg_linear_create"}
-    return bool(called & parse_api(render(f"api/{operation.api}")).functions.keys())
+    return bool(called & section_api(operation.api).functions.keys())

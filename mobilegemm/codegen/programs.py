@@ -2,12 +2,12 @@
 
 import itertools
 
+from mobilegemm.codegen.header import apply_name, exported_api
 from mobilegemm.codegen.library import OPERATIONS, base_sources, operations, recipe_api
-from mobilegemm.codegen.naming import HEADER, renamed
 from mobilegemm.codegen.sources import Sources
-from mobilegemm.spec.api import Api, Function, Variable, parse_api, whole_api
+from mobilegemm.spec.api import Api, Function, Variable, whole_api
 from mobilegemm.spec.peaks import peaks
-from mobilegemm.spec.recipe import Recipe
+from mobilegemm.spec.recipe import Options, Recipe
 from mobilegemm.spec.target import Target
 
 
@@ -46,12 +46,13 @@ def runner_sources(recipe: Recipe) -> Sources:
     sources.add("runner/entries.c.j2", calls=calls, peaks=peaks(recipe.target))
     for peak in peaks(recipe.target):
         sources.add("runner/peak.c.j2", f"{peak.name}.c", peak.isa.flags, peak=peak)
-    return renamed(sources, recipe.options)
+    apply_name(sources, operations(recipe), recipe.options)
+    return sources
 
 
 def shim_sources(host: Target) -> Sources:
     sources = base_sources(Recipe(host), OPERATIONS)
-    declared = parse_api(sources.files[HEADER]).functions
+    declared = exported_api(OPERATIONS, Options()).functions
     sources.add("shim/shim_library.h.j2", functions=whole_api().functions, declared=declared)
     sources.add_all("shim", "shim.h", "array.c", "call.c", "matmul.c")
     sources.add_all("core", "float_mode.h", "parallel.h", "parallel.c")

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 
 from mobilegemm.codegen.model.java import java_files
-from mobilegemm.codegen.naming import renamed
 from mobilegemm.codegen.ops.opencl import kernel_sources
 from mobilegemm.codegen.sources import Sources, render
 from mobilegemm.spec.recipe import Options
@@ -23,7 +22,7 @@ def project_files(
         for abi, sources in libraries.items()
         for file, text in sources.files.items()
     }
-    kernels = renamed(kernel_sources(), options).files
+    kernels = kernel_sources().files
     files |= {f"opencl/{file}": text for file, text in kernels.items()}
     files["CMakeLists.txt"] = render(
         "cmake/CMakeLists.txt.j2",

@@ -4,15 +4,15 @@ from collections.abc import Callable, Collection
 from typing import ClassVar, NoReturn
 
 from mobilegemm.runtime.library import Library, default_library
+from mobilegemm.runtime.native import host_api
 from mobilegemm.runtime.vectorcall import Forwarder
-from mobilegemm.spec.api import whole_api
 from mobilegemm.spec.checks import ACTIVATIONS as ACTIVATIONS
 from mobilegemm.spec.checks import choice as choice
 
 
 def constant(name: str, value: object, allowed: Collection[str]) -> int:
     """The C enumerator for one of the allowed words, such as MG_RELU for "relu"."""
-    return whole_api().value(f"MG_{choice(name, value, allowed).upper()}")
+    return host_api().value(f"MG_{choice(name, value, allowed).upper()}")
 
 
 def wants_opencl(backend: object) -> bool:

@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from mobilegemm.runtime import shim
-from mobilegemm.runtime.native import check, prototype
-from mobilegemm.spec.api import tier_ids, whole_api
+from mobilegemm.runtime.native import check, host_api, prototype
 from mobilegemm.toolchain.host import host_library
 
 MOST_THREADS = 256
@@ -41,9 +40,10 @@ def _close(session: shim.Session) -> None:
 
 def _tier_cap() -> int:
     name = os.environ.get("MOBILEGEMM_ISA", "").strip().lower()
-    if name and name not in tier_ids():
-        raise ValueError(f"MOBILEGEMM_ISA is {name!r}, but must be one of {', '.join(tier_ids())}")
-    return tier_ids().get(name, 0)
+    tiers = host_api().tier_ids()
+    if name and name not in tiers:
+        raise ValueError(f"MOBILEGEMM_ISA is {name!r}, but must be one of {', '.join(tiers)}")
+    return tiers.get(name, 0)
 
 
 def _checked_threads(n: int) -> int:
@@ -60,7 +60,7 @@ class Library:
         self.native = ctypes.CDLL(str(path))
         self._addresses = {
             name: shim.address(getattr(self.native, prefix + name.removeprefix("mg"), None))
-            for name in whole_api().functions
+            for name in host_api().functions
         }
         table = (ctypes.c_void_p * len(self._addresses))(*self._addresses.values())
         self.session = shim.Session(table)
@@ -74,7 +74,7 @@ class Library:
                 f"{path.name} has no tier that both this CPU and MOBILEGEMM_ISA allow; "
                 "`mobilegemm targets` lists the host's"
             )
-        self.tier = next(name for name, value in tier_ids().items() if value == chosen.value)
+        self.tier = next(name for name, x in host_api().tier_ids().items() if x == chosen.value)
         weakref.finalize(self, _close, self.session).atexit = False
 
     def has(self, name: str) -> bool:

@@ -1,13 +1,18 @@
 """ctypes' view of the C API, derived from its headers."""
 
 import ctypes
+import pickle
 from collections.abc import Mapping
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from mobilegemm.spec.api import Variable, whole_api
+from mobilegemm.errors import RunError
+from mobilegemm.spec.api import Api, Variable, whole_api
+from mobilegemm.toolchain.cache import cached, digest
+from mobilegemm.toolchain.fingerprint import fingerprint
 
 _SCALARS: dict[str, Any] = {
     "int": ctypes.c_int,
@@ -30,8 +35,23 @@ _EXCEPTIONS = {
 }
 
 
+@cache
+def host_api() -> Api:
+    """`whole_api` from the cache, since parsing would add a third to a warm start."""
+
+    def fill(entry: Path) -> None:
+        (entry / "api.pickle").write_bytes(pickle.dumps(whole_api()))
+
+    try:
+        entry = cached(digest(fingerprint(), "api"), fill)
+    except RunError:
+        return whole_api()  # importing must work with any cache; the first build reports this one
+    api: Api = pickle.loads((entry / "api.pickle").read_bytes())
+    return api
+
+
 def _ctype(variable: Variable) -> Any:
-    api = whole_api()
+    api = host_api()
     if variable.type in api.structs:
         return struct(variable.type)
     if variable.type in api.enums:
@@ -44,27 +64,27 @@ def _ctype(variable: Variable) -> Any:
 @cache
 def struct(name: str) -> Any:
     """The ctypes class of one of the API's structures."""
-    fields = [(field.name, _ctype(field)) for field in whole_api().structs[name]]
+    fields = [(field.name, _ctype(field)) for field in host_api().structs[name]]
     return type(name, (ctypes.Structure,), {"_fields_": fields})
 
 
 def filled(name: str, fields: Mapping[str, Any]) -> Any:
     """One of the API's structures. It points into the arrays of `fields`, which must outlive it."""
-    types = {field.name: field.type for field in whole_api().structs[name]}
+    types = {field.name: field.type for field in host_api().structs[name]}
 
     def convert(field: str, value: Any) -> Any:
         if isinstance(value, Mapping):
             return filled(types[field], value)
         if isinstance(value, np.ndarray):
             return value.ctypes.data
-        return whole_api().value(value) if isinstance(value, str) else value
+        return host_api().value(value) if isinstance(value, str) else value
 
     return struct(name)(**{field: convert(field, value) for field, value in fields.items()})
 
 
 def prototype(name: str) -> Any:
     """The ctypes class of one of the API's functions."""
-    function = whole_api().functions[name]
+    function = host_api().functions[name]
     return ctypes.CFUNCTYPE(
         _ctype(Variable(function.result, "")), *map(_ctype, function.parameters)
     )
@@ -73,7 +93,7 @@ def prototype(name: str) -> Any:
 def check(status: int, detail: str = "") -> None:
     """Raises the exception that stands for a failure."""
     if status:
-        member = next(m for m in whole_api().enums["mg_status"] if m.value == status)
+        member = next(m for m in host_api().enums["mg_status"] if m.value == status)
         raise _EXCEPTIONS.get(member.name, RuntimeError)(
             f"{member.comment}: {detail}" if detail else member.comment
         )

@@ -11,8 +11,7 @@ from mobilegemm.runtime import arrays
 from mobilegemm.runtime.function import shim_function
 from mobilegemm.runtime.layer import Layer, wants_opencl
 from mobilegemm.runtime.library import Handle
-from mobilegemm.runtime.native import filled, struct
-from mobilegemm.spec.api import whole_api
+from mobilegemm.runtime.native import filled, host_api, struct
 from mobilegemm.spec.checks import checked_input, require_shape
 from mobilegemm.spec.requant import Requant, integer, integer_type, type_constant
 from mobilegemm.spec.requant import ScaleRequant as ScaleRequant
@@ -114,7 +113,7 @@ class QLinear(Layer):
         require_shape("weight", weight, "N", "K")
         self.outputs, self.inputs = outputs, inputs = weight.shape
         accepted = BYTES if a_dtype is None else (integer_type("a_dtype", a_dtype, BYTES).name,)
-        either = whole_api().value("MG_TYPE_ANY_BYTE")
+        either = host_api().value("MG_TYPE_ANY_BYTE")
         zeros, dtype = zero_points("w_zero", w_zero, outputs), output_type(requant, outputs)
         fields = {
             "a_type": either if a_dtype is None else type_constant(a_dtype),

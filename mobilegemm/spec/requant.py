@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from mobilegemm.spec.api import whole_api
+from mobilegemm.spec.api import section_api
 
 OUTPUT_TYPES = ("uint8", "int8", "int16", "int32")
 _INT32 = np.iinfo(np.int32)
@@ -35,7 +35,7 @@ def integer_type(name: str, value: Any, allowed: tuple[str, ...]) -> np.dtype[An
 
 def type_constant(dtype: DTypeLike) -> int:
     """The `mg_integer` for a NumPy type."""
-    return whole_api().value(f"MG_TYPE_{np.dtype(dtype).name.upper()}")
+    return section_api("qgemm.h").value(f"MG_TYPE_{np.dtype(dtype).name.upper()}")
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -46,7 +46,7 @@ class Requant:
 
     def _set(self, kind: str, dtype: DTypeLike, **values: Any) -> None:
         dtype = integer_type("dtype", dtype, OUTPUT_TYPES)
-        words = [whole_api().value(f"MG_REQUANT_{kind}"), type_constant(dtype)]
+        words = [section_api("qgemm.h").value(f"MG_REQUANT_{kind}"), type_constant(dtype)]
         words += [values.get(name, 0) for name in _NUMBERS]
         scales = np.asarray(values.get("scale", ()), np.float32).ravel()
         packed = np.concatenate([np.array(words, np.int32), scales.view(np.int32)])

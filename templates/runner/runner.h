@@ -2,6 +2,7 @@
 #ifndef MG_RUNNER_H
 #define MG_RUNNER_H
 
+#define MG_BUILDING /* the macros that a model's header has for apps would hide those of --name */
 #include "mobilegemm.h"
 #include "platform.h"
 

@@ -4,7 +4,7 @@ import hashlib
 import itertools
 import json
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 from urllib.parse import quote
 
@@ -83,6 +83,8 @@ class Signature:
     outputs: list[Port]
     states: list[Port]
     multiply_adds: int
+    prefix: str = "mg"
+    """Of each name that it spells for the header."""
 
     @property
     def comment(self) -> str:
@@ -97,7 +99,7 @@ class Signature:
 
     @property
     def function(self) -> str:
-        return f"mg_run_{self.identifier}".removesuffix("_")
+        return f"{self.prefix}_run_{self.identifier}".removesuffix("_")
 
     @property
     def method(self) -> str:
@@ -105,7 +107,8 @@ class Signature:
 
     @property
     def c_parameters(self) -> list[str]:
-        return ["mg_model *model", *(port.c_parameter for port in self.inputs + self.outputs)]
+        ports = self.inputs + self.outputs
+        return [f"{self.prefix}_model *model", *(port.c_parameter for port in ports)]
 
 
 @dataclass(frozen=True)
@@ -118,6 +121,9 @@ class Interface:
     @property
     def states(self) -> list[Port]:
         return [state for model in self.models for state in model.states]
+
+    def with_prefix(self, prefix: str) -> "Interface":
+        return replace(self, models=[replace(model, prefix=prefix) for model in self.models])
 
     def description(self) -> str:
         """The JSON that the library gives to those who load it."""

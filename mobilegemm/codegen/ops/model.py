@@ -9,9 +9,8 @@ from mobilegemm.codegen.model.interface import library_interface
 from mobilegemm.codegen.model.products import ProductLoops
 from mobilegemm.codegen.model.program import TierCode, tier_code
 from mobilegemm.codegen.model.weights import WeightsFile
-from mobilegemm.codegen.naming import c_string
 from mobilegemm.codegen.operation import Family, Operation
-from mobilegemm.codegen.sources import Sources
+from mobilegemm.codegen.sources import Sources, c_string
 from mobilegemm.compiler.model import read_model
 from mobilegemm.compiler.tiling import Machine
 from mobilegemm.spec.recipe import Recipe
@@ -45,7 +44,8 @@ def model_code(recipe: Recipe) -> ModelCode:
 
 def _add_sources(sources: Sources, recipe: Recipe) -> None:
     options, weights = recipe.options, model_code(recipe).weights
-    library, file = library_interface(options.models), f"mg_weights_{recipe.target.name}.bin"
+    library = library_interface(options.models)
+    file = f"{options.prefix}_weights_{recipe.target.name}.bin"
     sources.add_all("model", "program.h", "elements.h", "functions.h", "model.c")
     sources.add("gemm/f32.h")
     pieces = textwrap.wrap(library.description(), 48, drop_whitespace=False)

@@ -3,9 +3,8 @@
 import json
 import re
 
-from mobilegemm.codegen.naming import c_string
 from mobilegemm.codegen.operation import Operation
-from mobilegemm.codegen.sources import Sources
+from mobilegemm.codegen.sources import Sources, c_string
 from mobilegemm.spec.api import whole_api
 from mobilegemm.spec.opencl import SCHEDULES
 from mobilegemm.spec.recipe import Recipe

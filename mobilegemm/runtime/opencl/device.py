@@ -8,8 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from mobilegemm.runtime.library import Handle, Library, default_library
-from mobilegemm.runtime.native import check, struct
-from mobilegemm.spec.api import whole_api
+from mobilegemm.runtime.native import check, host_api, struct
 from mobilegemm.spec.opencl import Gpu
 from mobilegemm.toolchain.cache import cache_folder
 from mobilegemm.toolchain.host import host_library
@@ -33,7 +32,7 @@ def _binary_folder() -> bytes | None:
 
 class Device:
     def __init__(self, library: Library) -> None:
-        self.library, gpu, api = library, Gpu.from_environment(), whole_api()
+        self.library, gpu, api = library, Gpu.from_environment(), host_api()
         library.function("mg_cl_device_create")
         names = (os.fsencode(name) or None for name in (gpu.library, gpu.device))
         try:
@@ -52,7 +51,7 @@ class Device:
     def _text(self, topic: str) -> str:
         text = ctypes.create_string_buffer(_TEXT_SIZE)
         self.library.call(
-            "mg_cl_device_text", self.address, whole_api().value(topic), text, len(text)
+            "mg_cl_device_text", self.address, host_api().value(topic), text, len(text)
         )
         return text.value.decode(errors="replace")
 
