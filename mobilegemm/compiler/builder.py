@@ -215,7 +215,9 @@ class Builder:
         for x in nest.parts:
             data = x.data.buffer.data if x.op == "load" else None
             numbers = np.array(x.data, object) if x.op == "literal" else data
-            if x.integer and numbers is not None and max(-numbers.min() - 1, numbers.max()) >> 31:
+            if not x.integer or numbers is None:
+                continue
+            if int(numbers.min()) < -(2**31) or int(numbers.max()) >= 2**31:
                 raise UnsupportedError("it computes with an integer that needs more than 32 bits")
         self._nests.append(replace(nest, within=self._within, nodes=(self.node,)))
 
