@@ -56,9 +56,11 @@ def pad(
     b: Builder, x: Value, widths: Sequence[Sequence[int]], fill: Value | float = 0, mode: Any = ""
 ) -> Value:
     """`mode` is NumPy's, or empty to pad with `fill`. A negative width crops."""
-    ends = zip(widths, x.shape, strict=True)
+    ends, lengths = zip(widths, x.shape, strict=True), np.array(x.shape, np.int64)[:, None]
     x = pick(b, x, *(slice(max(-lo, 0), max(n + min(hi, 0), 0)) for (lo, hi), n in ends))
-    added = np.maximum(np.array(widths, np.int64).reshape(-1, 2), 0)
+    given = np.array(widths, np.int64).reshape(-1, 2)
+    # A crop that runs out of elements goes on into the padding at the other end.
+    added = np.maximum(given + np.minimum(given[:, ::-1] + lengths, 0), 0)
     if not added.any():
         return x
     require_size(x.shape + added.sum(axis=1))
