@@ -49,11 +49,14 @@ def elu(x: Expr, scale: float = 1.0) -> Expr:
     return where(x < 0, half * (2 * scale) / (1 - half), x)
 
 
+def log_one_plus(x: Expr) -> Expr:
+    """Of a finite x. It is corrected for the bits of a small one that the sum loses."""
+    whole = x + 1
+    return where(equal(whole, 1), x, log(whole) * x / (whole - 1))
+
+
 def softplus(x: Expr) -> Expr:
-    # log(1 + small), corrected for the bits of `small` that the sum lost.
-    small = exp(-abs(x))
-    whole = small + 1
-    return relu(x) + where(equal(whole, 1), small, log(whole) * small / (whole - 1))
+    return relu(x) + log_one_plus(exp(-abs(x)))
 
 
 def softsign(x: Expr) -> Expr:

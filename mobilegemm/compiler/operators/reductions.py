@@ -9,10 +9,10 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from mobilegemm.compiler.builder import Builder, Point
 from mobilegemm.compiler.expression import Expr, as_float, equal, where
 from mobilegemm.compiler.functions import Combiner
-from mobilegemm.compiler.operators.elementwise import exp, log, require_32_bits, sqrt
+from mobilegemm.compiler.operators.elementwise import exp, log, log_one_plus, require_32_bits, sqrt
 from mobilegemm.compiler.operators.movement import move_axis, pick
 from mobilegemm.compiler.operators.scan import scan
-from mobilegemm.compiler.tensor import INTEGER, Value
+from mobilegemm.compiler.tensor import INTEGER, TRUTH, Value
 
 
 def _same(x: Expr) -> Expr:
@@ -38,6 +38,10 @@ def reduce(
         return term(*(reader.broadcast(*point) for reader in readers))
 
     dtype = dtype or values[0].dtype
+    shape = [1 if axis in folded else extent for axis, extent in enumerate(whole)]
+    if 0 in whole and dtype.kind != "f" and combiner in ("min", "max"):
+        ends = (0, 1) if dtype == TRUTH else (np.iinfo(dtype.name).min, np.iinfo(dtype.name).max)
+        return np.full(shape, ends[combiner == "min"], dtype)
     if dtype == INTEGER and combiner in ("add", "multiply"):
         estimate = reduce(
             b, combiner, axes, *values, term=lambda *x: as_float(term(*x)), dtype=np.dtype("f")
@@ -45,7 +49,7 @@ def reduce(
         require_32_bits(b, _same, estimate)
     return b.fold(
         combiner,
-        [1 if axis in folded else extent for axis, extent in enumerate(whole)],
+        shape,
         [extent if axis in folded else 1 for axis, extent in enumerate(whole)],
         each,
         lambda total, _: finish(total),
@@ -91,7 +95,10 @@ def softmax(b: Builder, x: Value, axes: Sequence[int]) -> Value:
 
 def log_softmax(b: Builder, x: Value, axes: Sequence[int]) -> Value:
     top = reduce(b, "max", axes, x)
-    logarithm = reduce(b, "add", axes, x, top, term=lambda v, m: exp(v - m), finish=log)
+    # The largest terms are each 1. Summed apart, they don't swamp the rest when one is nearly sure.
+    ties = reduce(b, "add", axes, x, top, term=lambda v, m: as_float(equal(v, m)))
+    rest = reduce(b, "add", axes, x, top, term=lambda v, m: where(equal(v, m), 0, exp(v - m)))
+    logarithm = b.map(lambda count, small: log_one_plus(count - 1 + small), ties, rest)
     return b.map(lambda v, m, a: v - m - a, x, top, logarithm)
 
 

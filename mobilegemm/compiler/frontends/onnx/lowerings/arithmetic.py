@@ -70,7 +70,10 @@ _TRUTHS: _Table = {
     "Xor": lambda a, b: ~equal(a, b),
     "Not": operator.invert,
     "IsNaN": lambda x: ~equal(x, x),
-    "IsInf": lambda x: equal(abs(x), math.inf),
+    "IsInf": lambda x, detect_positive=1, detect_negative=1: (
+        equal(x, math.inf if detect_positive else math.nan)
+        | equal(x, -math.inf if detect_negative else math.nan)
+    ),
 }
 _WITH_ATTRIBUTES: _Table = {
     "LeakyRelu": lambda x, alpha=0.01: each.leaky_relu(x, alpha),
@@ -106,11 +109,11 @@ def overflowing(b: Builder, node: Node, *values: Value) -> Value:
     return each.arithmetic(b, _OVERFLOWING[node.operator], *values)
 
 
-@lowers(" ".join(_TRUTHS), detect_negative=[1], detect_positive=[1])
+@lowers(" ".join(_TRUTHS))
 def truths(b: Builder, node: Node, *values: Value) -> Value:
     if values[0].dtype.kind in "OSU" and node.operator == "Equal":
         return np.asarray(np.equal(node.constant(0), node.constant(1)))  # type: ignore[arg-type]
-    return b.map(_TRUTHS[node.operator], *values, dtype=TRUTH)
+    return b.map(functools.partial(_TRUTHS[node.operator], **node.attributes), *values, dtype=TRUTH)
 
 
 @lowers("Div")

@@ -8,7 +8,7 @@ from mobilegemm.compiler.builder import Builder
 from mobilegemm.compiler.frontends.onnx.lowerings.arithmetic import require_floats
 from mobilegemm.compiler.frontends.onnx.node import Node, lowers
 from mobilegemm.compiler.operators import products
-from mobilegemm.compiler.operators.movement import broadcast, transpose
+from mobilegemm.compiler.operators.movement import broadcast, move_axis, transpose
 from mobilegemm.compiler.tensor import Value
 
 
@@ -20,10 +20,8 @@ def matmul(b: Builder, node: Node, x: Value, y: Value) -> Value:
 @lowers("Gemm")
 def gemm(b: Builder, node: Node, x: Value, y: Value, c: Value | None = None) -> Value:
     require_floats(x, y)
-    x, y = (
-        transpose(b, v, *((1, 0) if node.get(t) else (0, 1)))
-        for v, t in ((x, "transA"), (y, "transB"))
-    )
+    x = move_axis(b, x, -1, -2) if node.get("transA") and x.ndim > 1 else x
+    y = transpose(b, y, *((1, 0) if node.get("transB") else (0, 1)))
     product = products.matmul(b, x, y)
     alpha, beta = node.get("alpha", 1.0), node.get("beta", 1.0)
     if c is None or beta == 0:
