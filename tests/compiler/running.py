@@ -1,0 +1,65 @@
+"""Running models: on onnxruntime, in the compiler's interpreter, and compiled."""
+
+import numpy as np
+import onnxruntime
+from msgspec.structs import replace
+from support import cli
+
+import mobilegemm as mg
+from mobilegemm.compiler.interpret import run_graph
+from mobilegemm.compiler.model import read_model
+from mobilegemm.spec.recipe import Options, Recipe
+from mobilegemm.spec.target import host_target
+from mobilegemm.toolchain.build import build
+
+
+def session_of(model):
+    """Takes a path or a model. Its nodes run as they are written."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    source = model.SerializeToString() if hasattr(model, "graph") else model
+    return onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
+
+
+def on_onnxruntime(model, inputs):
+    session = session_of(model)
+    names = [output.name for output in session.get_outputs()]
+    return dict(zip(names, session.run(None, inputs), strict=True))
+
+
+def streamed(file, start, frames):
+    """onnxruntime's outputs for each frame, with the states carried on from `start`."""
+    for frame in frames:
+        outputs = on_onnxruntime(file.path, frame | start)
+        start = {name: outputs.pop(source) for name, source in file.states.items()}
+        yield outputs
+
+
+def interpreted(file, inputs):
+    return run_graph(read_model(file).graph, inputs, {})
+
+
+def compiled(files):
+    """An instance of each, by name, from one library for this machine's best tier."""
+    target = replace(host_target(), tiers=(mg.isa(),))
+    return mg.load(build(Recipe(target, Options(models=tuple(files)))).shared_library()).models
+
+
+def assert_close(actual, expected, share=1e-4):
+    """Of two dicts. Floats agree within a share of each array's largest value, and others exactly."""
+    assert list(actual) == list(expected)
+    for name, wanted in expected.items():
+        assert actual[name].shape == wanted.shape, name
+        if wanted.dtype.kind == "f":
+            largest = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
+            np.testing.assert_allclose(actual[name], wanted, 0, share * largest, err_msg=name)
+        else:
+            np.testing.assert_array_equal(actual[name], wanted, err_msg=name, strict=True)
+
+
+def refusal(path, *options):
+    """What `build` says of a model that it must refuse without writing anything."""
+    result = cli("build", path, *options, "--target", "host", "-o", path.parent / "out", status=2)
+    assert not (path.parent / "out").exists()
+    return result.stderr
