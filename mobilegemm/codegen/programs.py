@@ -54,7 +54,7 @@ def shim_sources(host: Target) -> Sources:
     sources = base_sources(Recipe(host), OPERATIONS)
     declared = exported_api(OPERATIONS, Options()).functions
     sources.add("shim/shim_library.h.j2", functions=whole_api().functions, declared=declared)
-    sources.add_all("shim", "shim.h", "array.c", "call.c", "matmul.c")
+    sources.add_all("shim", "python_abi.h", "shim.h", "array.c", "call.c", "matmul.c")
     sources.add_all("core", "float_mode.h", "parallel.h", "parallel.c")
     sources.add_all("elementwise", "elementwise.h", "elementwise_shim.c")
     for operation in OPERATIONS:

@@ -1,7 +1,6 @@
 """Fused elementwise kernels."""
 
 import ctypes
-import numbers
 from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mobilegemm.runtime import arrays, shim
-from mobilegemm.runtime.arrays import Array
+from mobilegemm.runtime.elementwise_rules import broadcast_shape, checked_operand
 from mobilegemm.runtime.layer import Layer
 from mobilegemm.spec.expression import parse_expression
 from mobilegemm.toolchain.host import host_elementwise
@@ -30,21 +29,6 @@ def _in_order(names: tuple[str, ...], given: Mapping[str, object]) -> dict[str, 
         if name not in given:
             raise TypeError(f"{name} is missing; the expression has {listed}")
     return {name: given[name] for name in names}
-
-
-def checked_operand(name: str, value: object) -> Array:
-    if isinstance(value, numbers.Real):
-        with np.errstate(over="ignore"):
-            return np.asarray(float(value), np.float32)
-    return arrays.checked_input(name, value, np.float32)
-
-
-def broadcast_shape(operands: Mapping[str, Array]) -> tuple[int, ...]:
-    try:
-        return np.broadcast_shapes(*(operand.shape for operand in operands.values()))
-    except ValueError:
-        shapes = ", ".join(f"{name} has shape {x.shape}" for name, x in operands.items())
-        raise ValueError(f"{shapes}, but they must broadcast together") from None
 
 
 class Elementwise(Layer):

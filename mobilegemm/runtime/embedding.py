@@ -11,11 +11,11 @@ from numpy.typing import ArrayLike
 from mobilegemm.reference.embedding import Table
 from mobilegemm.runtime import arrays
 from mobilegemm.runtime.arrays import Array
+from mobilegemm.runtime.embedding_rules import MODES, checked_ids, checked_offsets
 from mobilegemm.runtime.layer import Layer, choice, constant, wants_opencl
 from mobilegemm.runtime.library import Library
 from mobilegemm.spec.precisions import ELEMENTS, require_halves
 
-MODES = ("sum", "mean")
 _AS_IT_IS = -1
 """The shim's precision for rows that are copied bit for bit."""
 _BLOCK = 1 << 20
@@ -64,46 +64,6 @@ def _table(library: Library, weight: ArrayLike, precision: str, scales: ArrayLik
         raise TypeError("weight is int8 already, so it needs scales, one for each row")
     arrays.require_dtype("weight", table, [np.float32, np.float64, np.float16])
     return _converted(library, table, precision)
-
-
-def _integers(name: str, value: object) -> Array:
-    if isinstance(value, list | tuple | range) and not np.size(value):
-        value = np.asarray(value, np.int64)
-    return arrays.checked_input(name, value, np.int64, np.int32)
-
-
-def checked_ids(value: object, rows: int, negative: bool) -> Array:
-    # A Python integer may be too large for any array of ids, and is then out of range like others.
-    too_large = type(value) is int and value.bit_length() > 63
-    ids = np.array(value, object) if too_large else _integers("ids", value)
-    lowest = -rows if negative else 0
-    if ids.size and not lowest <= int(ids.min()) <= int(ids.max()) < rows:
-        at = tuple(np.argwhere((ids < lowest) | (ids >= rows))[0].tolist())
-        needed = f"must be from {lowest} to {rows - 1}" if rows else "the table has no rows"
-        raise IndexError(f"ids{list(at) if at else ''} is {ids[at]}, but {needed}")
-    return ids
-
-
-def checked_offsets(value: object, ids: Array) -> Array | None:
-    if ids.ndim != (2 if value is None else 1):
-        raise ValueError(
-            f"ids has shape {ids.shape}, but must have one axis with offsets, or two without"
-        )
-    if value is None:
-        return None
-    offsets = _integers("offsets", value)
-    arrays.require_shape("offsets", offsets, "bags")
-    if offsets[:1].any():
-        raise ValueError(f"offsets[0] is {offsets[0]}, but must be 0")
-    if (past := np.flatnonzero(offsets > len(ids))).size:
-        at = past[0]
-        raise IndexError(f"offsets[{at}] is {offsets[at]}, but there are only {len(ids)} ids")
-    if (falls := np.flatnonzero(offsets[1:] < offsets[:-1])).size:
-        at = falls[0] + 1
-        raise ValueError(
-            f"offsets[{at}] is {offsets[at]}, but must be at least the {offsets[at - 1]} before it"
-        )
-    return offsets
 
 
 def _bind(

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Collection
 from typing import ClassVar, NoReturn
 
+from mobilegemm.runtime.forwarder import Forwarder
 from mobilegemm.runtime.library import Library, default_library
 from mobilegemm.runtime.native import host_api
-from mobilegemm.runtime.vectorcall import Forwarder
 from mobilegemm.spec.checks import ACTIVATIONS as ACTIVATIONS
 from mobilegemm.spec.checks import choice as choice
 

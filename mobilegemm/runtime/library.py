@@ -33,7 +33,7 @@ class Handle:
         weakref.finalize(self, library.function(f"{kind}_destroy"), made).atexit = False
 
 
-def _close(session: shim.Session) -> None:
+def _close(session: ctypes.Structure) -> None:
     shim.load_shim().replace_pool(ctypes.byref(session), None, None)
     shim.load_shim().close_session(ctypes.byref(session))
 
@@ -63,7 +63,7 @@ class Library:
             for name in host_api().functions
         }
         table = (ctypes.c_void_p * len(self._addresses))(*self._addresses.values())
-        self.session = shim.Session(table)
+        self.session = shim.new_session(table)
         self.context = self.session.context
         self.context.tier = _tier_cap()
         chosen = ctypes.c_int()

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from mobilegemm.runtime import arrays, shim
+from mobilegemm.runtime.forwarder import Forwarder
 from mobilegemm.runtime.library import Handle, Library
 from mobilegemm.runtime.native import check
-from mobilegemm.runtime.vectorcall import Forwarder
 from mobilegemm.spec.checks import Array, checked_input, require_shape
 
 _LONG_CALL = 2_000_000

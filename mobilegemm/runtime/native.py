@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from mobilegemm.errors import RunError
 from mobilegemm.spec.api import Api, Variable, whole_api
 from mobilegemm.toolchain.cache import cached, digest
 from mobilegemm.toolchain.fingerprint import fingerprint
@@ -42,10 +41,7 @@ def host_api() -> Api:
     def fill(entry: Path) -> None:
         (entry / "api.pickle").write_bytes(pickle.dumps(whole_api()))
 
-    try:
-        entry = cached(digest(fingerprint(), "api"), fill)
-    except RunError:
-        return whole_api()  # importing must work with any cache; the first build reports this one
+    entry = cached(digest(fingerprint(), "api"), fill)
     api: Api = pickle.loads((entry / "api.pickle").read_bytes())
     return api
 

@@ -1,64 +1,26 @@
 """Quantized GEMM and quantized dense layers."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-from numpy.typing import ArrayLike, DTypeLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike
 
 from mobilegemm.runtime import arrays
 from mobilegemm.runtime.function import shim_function
 from mobilegemm.runtime.layer import Layer, wants_opencl
 from mobilegemm.runtime.library import Handle
 from mobilegemm.runtime.native import filled, host_api, struct
+from mobilegemm.runtime.qgemm_rules import (
+    BYTES,
+    column_values,
+    explaining_overflow,
+    output_type,
+    zero_points,
+)
 from mobilegemm.spec.checks import checked_input, require_shape
 from mobilegemm.spec.requant import Requant, integer, integer_type, type_constant
 from mobilegemm.spec.requant import ScaleRequant as ScaleRequant
 from mobilegemm.spec.requant import ShiftRequant as ShiftRequant
-
-BYTES = ("uint8", "int8")
-
-
-def column_values(name: str, value: object, n: int) -> NDArray[np.int32]:
-    """A new int32 array of one value for each column, from any integers that fit."""
-    array = np.asarray(value)
-    if array.dtype.kind not in "iu" and array.size:
-        raise TypeError(f"{name} is {array.dtype.name}, but must be integers")
-    require_shape(name, array, n)
-    for extreme in (array.min(initial=0), array.max(initial=0)):
-        integer(f"a value of {name}", int(extreme))
-    return array.astype(np.int32)
-
-
-def zero_points(name: str, value: object, n: int) -> int | NDArray[np.int32]:
-    """One for all the columns, or one for each."""
-    shape = np.asarray(value).shape
-    if not shape:
-        return integer(name, value)
-    return int(column_values(name, value, 1)[0]) if shape == (1,) else column_values(name, value, n)
-
-
-def output_type(requant: object, n: int) -> np.dtype[Any]:
-    if requant is None:
-        return np.dtype(np.int32)
-    if not isinstance(requant, Requant):
-        raise TypeError(
-            f"requant is a {type(requant).__name__}, "
-            "but must be a ShiftRequant, a ScaleRequant or None"
-        )
-    requant.check_columns(n)
-    return requant.dtype
-
-
-@contextmanager
-def explaining_overflow(k: int, given: str) -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        if "overflow" not in str(error):
-            raise
-        raise ValueError(f"K is {k}, so sums could overflow int32 with {given}") from None
 
 
 def _general_qgemm(

@@ -16,16 +16,19 @@ _FASTCALL_WITH_KEYWORDS = 0x80 | 0x02
 _POINTER, _OBJECT = ctypes.c_void_p, ctypes.py_object
 
 
-class Session(ctypes.Structure):
-    """`session` in `templates/shim/shim.h`."""
+def new_session(functions: Any) -> Any:
+    """`session` in `templates/shim/shim.h`, given the addresses of a library's functions."""
 
-    _fields_ = (
-        ("library", ctypes.POINTER(_POINTER)),
-        ("context", struct("mg_context")),
-        ("pool_owner", _POINTER),
-        ("pool", _POINTER),
-        ("spare", _POINTER),
-    )
+    class Session(ctypes.Structure):
+        _fields_ = (
+            ("library", ctypes.POINTER(_POINTER)),
+            ("context", struct("mg_context")),
+            ("pool_owner", _POINTER),
+            ("pool", _POINTER),
+            ("spare", _POINTER),
+        )
+
+    return Session(functions)
 
 
 class _Binding(ctypes.Structure):
@@ -64,6 +67,16 @@ def python_function(name: str, result: Any, *parameters: Any) -> Any:
     return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
 
 
+def require_numpy_abi(table: int, expected: int) -> None:
+    """The shim reads arrays' fields itself. NumPy's table starts with their layout's version."""
+    found = ctypes.PYFUNCTYPE(ctypes.c_uint).from_address(table)()
+    if found != expected:
+        raise RuntimeError(
+            f"NumPy {np.__version__} has ABI {found:#x}, but mobilegemm needs {expected:#x}; "
+            "install a NumPy that has it with: pip install 'numpy>=2,<3'"
+        )
+
+
 @cache
 def load_shim() -> ctypes.PyDLL:
     shim = ctypes.PyDLL(str(host_shim()))
@@ -72,6 +85,7 @@ def load_shim() -> ctypes.PyDLL:
     functions = (_POINTER * len(names))(*(address(ctypes.pythonapi[name]) for name in names))
     capsule = sys.modules["numpy._core._multiarray_umath"]._ARRAY_API
     numpy = python_function("PyCapsule_GetPointer", _POINTER, _OBJECT, _POINTER)(capsule, None)
+    require_numpy_abi(numpy, shim.numpy_abi())
     shim.set_up.argtypes = (_POINTER, _OBJECT, _POINTER, ctypes.c_size_t)
     shim.set_up(functions, _OBJECT(None), numpy, object.__basicsize__)
     shim.replace_pool.argtypes = (_POINTER, _OBJECT, _POINTER)
@@ -93,7 +107,7 @@ def make_builtin(name: str, entry: str, binding: ctypes.Structure) -> Any:
 
 
 def bind(
-    session: Session,
+    session: ctypes.Structure,
     operation: str,
     general: Callable[..., Any],
     handle: int | None = None,

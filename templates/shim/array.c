@@ -1,26 +1,6 @@
 /* Reading and making NumPy arrays, through the structures and the table of NumPy 2's ABI. */
 #include "shim.h"
 
-/* What follows the object header in an array and in a dtype. */
-typedef struct {
-  char *data;
-  int rank;
-  ptrdiff_t *shape, *strides;
-  PyObject *base, *dtype;
-  int flags;
-} array_fields;
-
-typedef struct {
-  PyObject *scalar_type;
-  char kind, letter, byte_order, unused;
-  int number;
-  uint64_t flags;
-  ptrdiff_t size;
-} dtype_fields;
-
-enum { ALIGNED = 0x100, WRITABLE = 0x400 };
-enum { ARRAY_TYPE = 2, COMPLEX_TYPE = 17 };
-enum { DESCR_FROM_TYPE = 45, RETURN = 76, NEW_FROM_DESCR = 94, EQUIVALENT_TYPES = 182, NEW_LIKE = 277 };
 #define SWAPPED (__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ ? '>' : '<')
 
 static void *const *numpy;
@@ -142,7 +122,6 @@ PyObject *take_output_of(PyObject *given, PyObject *dtype, int rank, const ptrdi
 }
 
 PyObject *new_array_like(PyObject *known_array, array *view) {
-  enum { KEEP_ORDER = 2 };
   PyObject *(*make)(PyObject *, int, PyObject *, int) = numpy[NEW_LIKE];
   PyObject *made = make(known_array, KEEP_ORDER, NULL, false);
   if (made) read_bytes(made, view);

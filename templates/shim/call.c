@@ -3,16 +3,16 @@
 
 python_functions python;
 static PyObject *none;
-static size_t layer_header;
 
 #define NAME_OF(result, name, parameters) #name " "
 MG_API const char *python_function_names(void) { return PYTHON_FUNCTIONS(NAME_OF); }
+
+MG_API unsigned numpy_abi(void) { return NUMPY_ABI; }
 
 MG_API void set_up(const python_functions *functions, PyObject *python_none, void *const *numpy,
                    size_t object_header) {
   python = *functions;
   none = python_none;
-  layer_header = object_header;
   set_up_arrays(numpy, object_header);
 }
 
@@ -48,16 +48,6 @@ MG_API PyObject *dispatch(PyObject *holder, PyObject *const *given, ptrdiff_t co
   }
   if (!self->general) return python.PyLong_FromLong(status);
   return python.PyObject_Vectorcall(self->general, given, (size_t)count, keywords);
-}
-
-/* A layer's vectorcall function. runtime/vectorcall.py lays out the two fields after the object header. */
-MG_API PyObject *call_layer(PyObject *layer, PyObject *const *given, size_t count, PyObject *keywords) {
-  const struct { void *vectorcall; PyObject *callee; } *fields = (void *)((char *)layer + layer_header);
-  PyObject *callee = fields->callee ? fields->callee : none;
-  python.Py_IncRef(callee);
-  PyObject *result = python.PyObject_Vectorcall(callee, given, count, keywords);
-  python.Py_DecRef(callee);
-  return result;
 }
 
 bool is_none(PyObject *argument) { return argument == none; }

@@ -11,30 +11,9 @@
 #include "shim_library.h"
 #include "view.h"
 
-typedef struct PyObject PyObject;
-
-#define PYTHON_FUNCTIONS(X)                                                            \
-  X(void, Py_IncRef, (PyObject *))                                                     \
-  X(void, Py_DecRef, (PyObject *))                                                     \
-  X(int, PyType_IsSubtype, (PyObject *, PyObject *))                                   \
-  X(ptrdiff_t, PyTuple_Size, (PyObject *))                                             \
-  X(PyObject *, PyTuple_GetItem, (PyObject *, ptrdiff_t))                              \
-  X(PyObject *, PyTuple_Pack, (ptrdiff_t, ...))                                        \
-  X(PyObject *, PyTuple_New, (ptrdiff_t))                                              \
-  X(int, PyTuple_SetItem, (PyObject *, ptrdiff_t, PyObject *))                         \
-  X(PyObject *, PyDict_New, (void))                                                    \
-  X(ptrdiff_t, PyDict_Size, (PyObject *))                                              \
-  X(PyObject *, PyDict_GetItem, (PyObject *, PyObject *))                              \
-  X(int, PyDict_SetItem, (PyObject *, PyObject *, PyObject *))                         \
-  X(PyObject *, PyLong_FromLong, (long))                                               \
-  X(long long, PyLong_AsLongLong, (PyObject *))                                        \
-  X(double, PyFloat_AsDouble, (PyObject *))                                            \
-  X(PyObject *, PyObject_GetAttrString, (PyObject *, const char *))                    \
-  X(PyObject *, PyErr_Occurred, (void))                                                \
-  X(void, PyErr_Clear, (void))                                                         \
-  X(PyObject *, PyObject_Vectorcall, (PyObject *, PyObject *const *, size_t, PyObject *)) \
-  X(void *, PyEval_SaveThread, (void))                                                 \
-  X(void, PyEval_RestoreThread, (void *))
+typedef struct PyObject PyObject, PyTypeObject;
+typedef void PyThreadState;
+#include "python_abi.h"
 
 #define DECLARE_POINTER(result, name, parameters) result(*name) parameters;
 typedef struct { PYTHON_FUNCTIONS(DECLARE_POINTER) } python_functions;
@@ -95,8 +74,6 @@ mg_status run_task(const binding *self, task run, scratch_query query, const voi
 /* NumPy's kind letter, and log2 of the size. */
 typedef struct { char kind; int shift; } element;
 #define FLOAT32 ((element){'f', 2})
-
-enum { MOST_AXES = 64 };
 
 typedef struct {
   char *data;

@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 
 from mobilegemm.codegen.elementwise import evaluate_source
-from mobilegemm.runtime.elementwise import broadcast_shape, checked_operand
+from mobilegemm.runtime.elementwise_rules import broadcast_shape, checked_operand
 from mobilegemm.runtime.library import Handle
 from mobilegemm.runtime.native import struct
 from mobilegemm.runtime.opencl.device import Device

@@ -8,7 +8,7 @@ import numpy as np
 from mobilegemm.reference.embedding import Table
 from mobilegemm.runtime import arrays
 from mobilegemm.runtime.arrays import Array
-from mobilegemm.runtime.embedding import MODES, checked_ids, checked_offsets
+from mobilegemm.runtime.embedding_rules import MODES, checked_ids, checked_offsets
 from mobilegemm.runtime.layer import choice, constant
 from mobilegemm.runtime.native import struct
 from mobilegemm.runtime.opencl.device import Provider, device_of

@@ -18,7 +18,7 @@ from mobilegemm.runtime.opencl.tensor import (
     checked_tensor,
     device_among,
 )
-from mobilegemm.runtime.qgemm import BYTES, explaining_overflow, output_type, zero_points
+from mobilegemm.runtime.qgemm_rules import BYTES, explaining_overflow, output_type, zero_points
 from mobilegemm.spec.requant import integer, type_constant
 
 

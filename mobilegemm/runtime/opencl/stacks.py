@@ -8,8 +8,6 @@ from typing import Any
 from mobilegemm.runtime.arrays import Array
 from mobilegemm.runtime.native import struct
 
-Shape, Strides = struct("mg_shape"), struct("mg_strides")
-
 
 def broadcast_strides(layout: Array, shape: Sequence[int], trailing: int = 0) -> list[int]:
     """In bytes, along the axes of `shape`. The layout's last `trailing` axes aren't among them."""
@@ -42,9 +40,11 @@ def launches(
 
 def stack_shape(extents: Sequence[int], depth: int = 0) -> Any:
     """`mg_shape` for batches, planes, rows and columns."""
-    return Shape(extents[2], extents[3], depth, extents[0], extents[1])
+    return struct("mg_shape")(extents[2], extents[3], depth, extents[0], extents[1])
 
 
 def stack_strides(steps: Sequence[int], size: int) -> Any:
     """`mg_strides` for the same axes' strides in bytes."""
-    return Strides(steps[2] // size, steps[3] // size, steps[0] // size, steps[1] // size)
+    return struct("mg_strides")(
+        steps[2] // size, steps[3] // size, steps[0] // size, steps[1] // size
+    )
