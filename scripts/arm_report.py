@@ -3,6 +3,9 @@
 python scripts/arm_report.py loops [--target T] [--match REGEX] [--toolchain tvm]
 python scripts/arm_report.py counts [--target T] [--core NAME] [MxNxK ...]
 python scripts/arm_report.py drawn [--target T] [--cases N]
+python scripts/arm_report.py layers
+python scripts/arm_report.py models FOLDER [NAME ...]
+python scripts/arm_report.py kernels FOLDER [NAME ...] [--target T]
 """
 
 import itertools
@@ -15,9 +18,10 @@ from functools import partial
 from typing import Any
 
 import click
-from arm.counts import Counter
+from arm.counts import DENSE_SHAPES, Counter
 from arm.cycles import BIG_CORES, big_core_cycles, in_order_cycles
 from arm.loops import HotLoop, hot_loops
+from arm.model_reports import COMMANDS
 from arm.peers import ZERO_POINT, Peer
 from benchmarks import draw
 
@@ -32,16 +36,12 @@ from mobilegemm.spec.recipe import Options, Recipe
 from mobilegemm.spec.target import Target, load_target
 from mobilegemm.toolchain.build import build
 
-GRU_SHAPES = (
-    *("1x192x64", "1x400x200", "1x768x256", "2x384x128", "3x600x200", "4x400x200"),
-    *("7x257x129", "8x96x32", "8x768x256", "13x509x251", "16x400x200", "16x768x256"),
-)
 _MOST_DRAWN = 1 << 21
 """Multiply-adds, which keeps each count under a second."""
 _targets = click.option("--target", "targets", multiple=True, default=["arm64-v8a", "armeabi-v7a"])
 
 
-@click.group(help=__doc__.splitlines()[0])
+@click.group(help=__doc__.splitlines()[0], commands=COMMANDS)
 def main() -> None:
     pass
 
@@ -131,7 +131,7 @@ def counts(targets: tuple[str, ...], core: str, shapes: tuple[tuple[int, int, in
     """Instructions per call of a dense layer, beside Eigen and gemmlowp."""
     for target, ours, peer in _contests(targets):
         rows = []
-        for shape in shapes or map(_shape, GRU_SHAPES):
+        for shape in shapes or DENSE_SHAPES:
             count = ours.count(_LAYERS[peer.name](*shape).case(), Settings(target.tiers[0], core))
             rows.append(("x".join(map(str, shape)), count, peer.count_layer(*shape)))
         _compare(f"{target.name}, {target.tiers[0]}", peer, rows)

@@ -15,6 +15,12 @@ from mobilegemm.toolchain.build import Build
 
 from .machine import Machine
 
+DENSE_SHAPES = (
+    *((1, 192, 64), (1, 400, 200), (1, 768, 256), (2, 384, 128), (3, 600, 200), (4, 400, 200)),
+    *((7, 257, 129), (8, 96, 32), (8, 768, 256), (13, 509, 251), (16, 400, 200), (16, 768, 256)),
+)
+"""M, N and K of the products in GRUs of usual sizes."""
+
 
 class _Workspace:
     """Runs jobs as a device would, on a chip that names no core or feature."""

@@ -1,4 +1,4 @@
-"""Finding the hot loops in a library's disassembly."""
+"""Finding the hot loops in a library's disassembly, for ARM or x86."""
 
 import re
 import subprocess
@@ -14,11 +14,12 @@ FEATURES = {"aarch64": "+dotprod,+i8mm,+fullfp16", "arm": "+armv8.2-a,+neon,+fp-
 _VECTOR_PRODUCT = re.compile(
     r"(fmla|fmls|fmul|[su]dot|[su]mmla|[su]m(ull|lal|lsl)2?)\s+v\d+\.[48]"
     r"|v(fma|fms|mla|mls|mul(?=\.f)|[su]dot|mull|mlal|mlsl)\.\w+\s+q"
+    r"|(v?mulps|vfn?m(add|sub)\d+ps) "
 )
-_BRANCH = re.compile(r"(b|[ct]bn?z|b\.?(eq|ne|h[is]|l[oste]|g[et]|mi|pl|v[sc]))(\.w)? ")
-_NO_FALL_THROUGH = re.compile(r"(b|b\.w|bx|br) |ret|pop(\.w)? .*pc")
-_TABLE_JUMP = re.compile(r"(br|tb[bh]) |mov pc")
-_CALL = re.compile(r"bl[rx]? ")
+_BRANCH = re.compile(r"(j\w+(?= 0x)|b|[ct]bn?z|b\.?(eq|ne|h[is]|l[oste]|g[et]|mi|pl|v[sc]))(\.w)? ")
+_NO_FALL_THROUGH = re.compile(r"(b|b\.w|bx|br|jmp[lq]?) |ret|pop(\.w)? .*pc")
+_TABLE_JUMP = re.compile(r"(br|tb[bh]) |mov pc|jmp[lq]? \*")
+_CALL = re.compile(r"(bl[rx]?|call[lq]?) ")
 _TARGET = re.compile(r"0x([0-9a-f]+) <.*")
 
 
@@ -50,24 +51,27 @@ class HotLoop:
     def spills(self) -> int:
         """Its loads from and stores to the stack, directly or through an address that it makes."""
         stack = rf"\[({self.stack})\b|^add\S*\s.*, ({self.stack})\b|^v?(push|pop)"
+        stack += rf"|\(%({self.stack})\b"
         return sum(bool(re.search(stack, line)) for line in self.lines)
 
 
 def _functions(arch: str, path: Path) -> Iterator[tuple[str, dict[int, str], dict[int, str]]]:
     """Each function's name, with its instructions and its in-order labels by address."""
-    command = ["llvm-objdump-19", "-d", "--no-show-raw-insn", f"--mattr={FEATURES[arch]}", path]
+    command = ["llvm-objdump-19", "-d", "--no-show-raw-insn", path]
+    command += [f"--mattr={FEATURES[arch]}"] if arch in FEATURES else []
     listing = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     for section in re.split(r"^(?=[0-9a-f]+ <(?!in_order_).+>:$)", listing, flags=re.M)[1:]:
         labels = re.findall(r"^([0-9a-f]+) <(.+)>:$", section, re.M)
-        code = re.findall(r"^ +([0-9a-f]+):\s+(.+?)\s*(?:(?://|@) .*)?$", section, re.M)
+        code = re.findall(r"^ +([0-9a-f]+):\s+(.+?)\s*(?:(?://|@|#) .*)?$", section, re.M)
         ordered = {int(at, 16): name for at, name in labels if name.startswith("in_order_")}
         yield labels[0][1], {int(at, 16): " ".join(text.split()) for at, text in code}, ordered
 
 
 def _stack_registers(code: dict[int, str]) -> str:
     """A frame pointer counts only where it isn't also used as an ordinary register."""
-    frame = re.search(r"^(?:add|mov)\S* (x29|r7|r11), sp\b", "\n".join(code.values()), re.M)
-    return f"sp|{frame[1]}" if frame else "sp"
+    set_up = r"^(?:add|mov)\S* (?:(x29|r7|r11), sp\b|%[er]sp, %([er]bp))"
+    frame = re.search(set_up, "\n".join(code.values()), re.M)
+    return f"[er]?sp|{frame[1] or frame[2]}" if frame else "[er]?sp"
 
 
 def _successors(code: dict[int, str]) -> dict[int, list[int]]:

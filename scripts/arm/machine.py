@@ -2,6 +2,7 @@
 
 import io
 import struct
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -40,6 +41,9 @@ class Machine:
         self.counts: list[int] = []
         """Of each call so far of the function named in `watched`."""
         self.watched = ""
+        self.by_block: Counter[int] = Counter()
+        """The same instructions, by the address of their basic block."""
+        self.bases: dict[Path, int] = {}
         self._free = _STACK_TOP
         self._imports: list[str] = []
         self._sizes: dict[tuple[int, int], int] = {}
@@ -86,6 +90,7 @@ class Machine:
         elf = ELFFile(io.BytesIO(path.read_bytes()))
         segments = list(elf.iter_segments("PT_LOAD"))
         base = self.allocate(max(segment["p_vaddr"] + segment["p_memsz"] for segment in segments))
+        self.bases[path] = base
         for segment in segments:
             self.write(base + segment["p_vaddr"], segment.data())
         table = list(elf.get_section_by_name(".dynsym").iter_symbols())
@@ -139,3 +144,4 @@ class Machine:
                 if (address, size) not in self._sizes:
                     self._sizes[address, size] = self._instructions(address, size)
                 self.counts[-1] += self._sizes[address, size]
+                self.by_block[address] += self._sizes[address, size]

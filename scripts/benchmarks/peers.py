@@ -52,10 +52,10 @@ class LiteTensor(NamedTuple):
     zero_point: Sequence[int] = ()
 
 
-def litert_dense(
+def litert_dense_file(
     x: LiteTensor, weight: LiteTensor, bias: LiteTensor | None, y: LiteTensor
-) -> Contender:
-    """One FULLY_CONNECTED on XNNPACK. Copying the input in and the output out is not timed."""
+) -> bytes:
+    """A model of one FULLY_CONNECTED."""
     tensors, buffers = [], [schema.BufferT()]
     for given in (x, y, weight, *([bias] if bias else [])):
         tensor = schema.TensorT()
@@ -81,8 +81,14 @@ def litert_dense(
     model.version, model.operatorCodes, model.subgraphs, model.buffers = 3, [code], [graph], buffers
     builder = flatbuffers.Builder()
     builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
+    return bytes(builder.Output())
 
-    interpreter = Interpreter(model_content=bytes(builder.Output()), num_threads=1)
+
+def litert_dense(
+    x: LiteTensor, weight: LiteTensor, bias: LiteTensor | None, y: LiteTensor
+) -> Contender:
+    """It runs on XNNPACK. Copying the input in and the output out is not timed."""
+    interpreter = Interpreter(model_content=litert_dense_file(x, weight, bias, y), num_threads=1)
     interpreter.allocate_tensors()
     interpreter.set_tensor(0, x.array)
     return Contender(interpreter.invoke, lambda: interpreter.get_tensor(1))

@@ -9,6 +9,8 @@ import time
 from pathlib import Path
 
 import numpy as np
+import onnx
+from onnx import helper
 
 import mobilegemm as mg
 from benchmarks.features.gemm import normal
@@ -16,6 +18,12 @@ from benchmarks.harness import Report, pin
 from mobilegemm.spec.target import ANDROID_ABIS
 
 FIRST_CALL = "import numpy as np, mobilegemm as mg; a = np.ones((8, 8), 'f'); mg.gemm(a, a)"
+# A child starts with its parent's peak memory, so a small process stands between.
+MOST_MEMORY = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 def seconds(*arguments: str, repeats: int = 1, **environment: str) -> float:
@@ -73,4 +81,26 @@ def memory(report: Report) -> None:
         print(f"== resident memory after {calls:,} {name}: {(peaks[1] - peaks[0]) / 1024:+.0f} KB")
 
 
-FEATURES = {"startup": startup, "builds": builds, "memory": memory}
+def large_model(report: Report) -> None:
+    """Prints what a 100 MB table costs to build for every ABI."""
+    pin(os.cpu_count() or 1)
+    table = onnx.numpy_helper.from_array(normal(102400, 256), "table")
+    x = helper.make_tensor_value_info("x", onnx.TensorProto.INT64, [16])
+    y = helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, [16, 256])
+    nodes = [helper.make_node("Gather", ["table", "x"], ["y"])]
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "model.onnx")
+        onnx.save(helper.make_model(helper.make_graph(nodes, "lookup", [x], [y], [table])), path)
+        build = [sys.executable, "-m", "mobilegemm", "build", path, "-o", folder, "--aar"]
+        start = time.perf_counter()
+        kilobytes = subprocess.check_output(
+            [sys.executable, "-c", MOST_MEMORY, *build, "--target", "all"],
+            env=os.environ | {"MOBILEGEMM_CACHE": f"{folder}/cache"},
+        )
+    print(
+        f"== a 100 MB table for four ABIs, from a cold cache: {time.perf_counter() - start:.1f} s,",
+        f"{int(kilobytes) / 1024:.0f} MB",
+    )
+
+
+FEATURES = {"startup": startup, "builds": builds, "memory": memory, "large-model": large_model}

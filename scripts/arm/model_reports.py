@@ -1,0 +1,146 @@
+"""The commands that count whole models, and that count the other runtimes' arm64 wheels."""
+
+import statistics
+from pathlib import Path
+
+import click
+from benchmarks.models.folders import model_arguments, print_means
+from benchmarks.models.runtimes import WAYS, Trial
+from benchmarks.models.trials import prepare
+
+from mobilegemm.cli.output import print_table
+from mobilegemm.measure.job import Settings
+from mobilegemm.spec.model import ModelFile
+from mobilegemm.spec.recipe import Recipe
+from mobilegemm.spec.target import load_target
+from mobilegemm.toolchain.build import build
+from mobilegemm.toolchain.cache import cache_folder
+
+from .counts import DENSE_SHAPES, Counter
+from .models import ArmModel
+from .wheels import PACKAGES, Wheels
+
+_ARM64, _ARMV7 = "arm64-v8a", "armeabi-v7a"
+_GRUS = ((1, 1, 16, 16), (1, 1, 40, 64), (1, 1, 128, 128), (1, 1, 256, 256), (1, 8, 64, 96))
+_GRUS += ((33, 1, 8, 8), (50, 1, 40, 64), (20, 4, 100, 200))
+_MOST_NODE_TEXT = 70
+_wheels = click.option(
+    "--wheels",
+    "download",
+    type=click.Path(file_okay=False, path_type=Path),
+    default=cache_folder() / "arm64-python",
+    help="Where the arm64 Python and the runtimes are downloaded.",
+)
+
+
+class _Peers:
+    def __init__(self, download: Path) -> None:
+        from .layers import least_call
+
+        self.wheels = Wheels(download)
+        self._calls = self.wheels.counts(least_call())
+
+    def counts(self, trial: Trial, with_call: bool = False) -> dict[str, int]:
+        """Each runtime's fewest. Unless `with_call`, less those of its least call."""
+        found: dict[str, list[int]] = {}
+        for name, count in self.wheels.counts(trial).items():
+            call = 0 if with_call else self._calls[name.partition(",")[0]]
+            found.setdefault(WAYS[name].runtime, []).append(count - call)
+        return {runtime: min(counts) for runtime, counts in found.items()}
+
+
+def _cells(counts: dict[str, int]) -> list[str]:
+    return [f"{counts[runtime]:,}" if runtime in counts else "" for runtime in PACKAGES]
+
+
+@click.command()
+@model_arguments
+@click.option("--target", default=_ARM64, help=f"The default is {_ARM64}.")
+@click.option("--shown", default=12, type=click.IntRange(0), help="How many kernels to list.")
+def kernels(files: list[ModelFile], target: str, shown: int) -> None:
+    """Our instructions for a call of each model, by kernel."""
+    for file in files:
+        model = ArmModel(file, load_target(target))
+        found = model.kernels(prepare(file))
+        total, size = sum(x.instructions for x in found), model.footprint().beyond_weights
+        click.echo(
+            f"\n{file.name} on {target}: {total:,} instructions, where its multiply-adds need "
+            f"{model.signature.multiply_adds // 4:,}; {size / 1024:.1f} KB beyond the weights"
+        )
+        rows = [
+            [x.name, f"{x.instructions:,}", f"{x.instructions / total:.0%}", x.summary, nodes]
+            for x in found[:shown]
+            for nodes in [", ".join(x.nodes)[:_MOST_NODE_TEXT]]
+        ]
+        if rows:
+            print_table(["Function", ">Instructions", ">Share", "Kernel", "Nodes"], rows)
+
+
+@click.command()
+@model_arguments
+@_wheels
+def models(files: list[ModelFile], download: Path) -> None:
+    """Instructions for a call of each model beside the other runtimes, and its size and memory."""
+    peers, counts, sizes, ratios, from_python = _Peers(download), [], [], {}, {}
+    for file in files:
+        trial = prepare(file)
+        built = [ArmModel(file, load_target(name)) for name in (_ARM64, _ARMV7)]
+        arm64, armv7 = (sum(x.instructions for x in model.kernels(trial)) for model in built)
+        theirs, least = peers.counts(trial), max(1, built[0].signature.multiply_adds // 4)
+        ratios[file] = min(theirs.values()) / arm64
+        from_python[file] = min(peers.counts(trial, with_call=True).values()) / arm64
+        counts.append(
+            [
+                *(file.name, f"{arm64:,}", *_cells(theirs)),
+                *(f"{x:.2f}" for x in (ratios[file], from_python[file], arm64 / least)),
+                *(f"{armv7:,}", f"{armv7 / arm64:.2f}"),
+            ]
+        )
+        prints = [model.footprint() for model in built]
+        kilobytes = [prints[0].weights, *(x.beyond_weights for x in prints), prints[0].working]
+        sizes.append(
+            [
+                *(file.name, *(f"{x / 1024:,.1f}" for x in kilobytes)),
+                *(f"{x.working / x.most_live:.2f}" if x.most_live else "" for x in prints),
+            ]
+        )
+    click.echo(f"\nCounted instructions a call on arm64, beside {peers.wheels.versions}")
+    headings = ["Model", ">mobilegemm", *(f">{runtime}" for runtime in PACKAGES), ">Ratio"]
+    headings += [">With their call", ">Per four multiply-adds", ">ARMv7", ">Over arm64"]
+    print_table(headings, counts)
+    print_means("the best peer's instructions over ours", ratios)
+    print_means("the same with the peer's call from Python", from_python)
+    click.echo("\nKB in a library without JNI, and working memory over the largest live set")
+    headings = ["Model", ">Weights", ">Rest, arm64", ">Rest, ARMv7", ">Working memory"]
+    print_table([*headings, ">Over live, arm64", ">Over live, ARMv7"], sizes)
+
+
+@click.command()
+@_wheels
+def layers(download: Path) -> None:
+    """Instructions for a call of Linear, QLinear and GRU on arm64, beside the other runtimes."""
+    from .layers import gru, linear, qlinear
+
+    peers, ours = _Peers(download), Counter(build(Recipe(load_target(_ARM64))))
+    click.echo(f"Counted instructions a call on a Cortex-A76, beside {peers.wheels.versions}")
+    for title, layer, shapes in (
+        ("Linear, MxNxK", linear, DENSE_SHAPES),
+        ("QLinear, MxNxK", qlinear, DENSE_SHAPES),
+        ("GRU, frames x batch x inputs x hidden", gru, _GRUS),
+    ):
+        rows, ratios = [], []
+        for shape in shapes:
+            case, trial = layer(*shape)
+            own, theirs = ours.count(case, Settings("neon-dot")), peers.counts(trial)
+            ratios.append(min(theirs.values()) / own)
+            rows.append(
+                ["x".join(map(str, shape)), f"{own:,}", *_cells(theirs), f"{ratios[-1]:.2f}"]
+            )
+        click.echo()
+        print_table([title, ">mobilegemm", *(f">{name}" for name in PACKAGES), ">Ratio"], rows)
+        click.echo(
+            f"geometric mean {statistics.geometric_mean(ratios):.2f}, worst {min(ratios):.2f}"
+        )
+
+
+COMMANDS = (kernels, models, layers)

@@ -1,0 +1,255 @@
+"""The ways to call a model in each other runtime, on one thread and with its states fed back.
+
+It needs only NumPy and the runtime in question, so that it can also run as a program under qemu.
+There it takes a way and a trial's folder on each line, and answers whether the outputs were right.
+"""
+
+import itertools
+import json
+import os
+import sys
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+Arrays = Mapping[str, Any]
+TOLERANCE = 0.01
+"""Of an output's largest value. It lets a runtime approximate its activations."""
+REPLY = "reply: "
+
+
+class Trial:
+    """A folder with one model in each runtime's format, and some frames with their results."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, about = folder, json.loads((folder / "ports.json").read_text())
+        self.states: dict[str, str] = about["states"]
+        self.inputs, self.outputs = (
+            dict(np.load(folder / f"{kind}.npz")) for kind in ("inputs", "outputs")
+        )
+        """Each array has a first axis of frames. The inputs leave out the states."""
+
+    def blank(self) -> tuple[Arrays, Arrays]:
+        """Zeros for every input and every output, with the states."""
+        inputs, outputs = (
+            {name: _aligned_zeros(frames[0]) for name, frames in arrays.items()}
+            for arrays in (self.inputs, self.outputs)
+        )
+        return inputs | {x: _aligned_zeros(outputs[y]) for x, y in self.states.items()}, outputs
+
+    def exchanged(self, inputs: Arrays, outputs: Arrays) -> tuple[Arrays, Arrays]:
+        """With each state's two arrays in each other's place."""
+        return (
+            {**inputs, **{x: outputs[y] for x, y in self.states.items()}},
+            {**outputs, **{y: inputs[x] for x, y in self.states.items()}},
+        )
+
+    def check(self, call: "Call") -> None:
+        for frame in range(len(next(iter(self.inputs.values())))):
+            for name, frames in self.inputs.items():
+                call.put(name, frames[frame])
+            call.run()
+            for name in self.outputs.keys() - self.states.values():
+                expected = self.outputs[name][frame].astype(np.float64)
+                error = np.abs(np.reshape(call.get(name), expected.shape) - expected).max()
+                if not error <= TOLERANCE * np.abs(self.outputs[name]).max():
+                    raise ValueError(f"{name} is wrong by {error:.2g} in frame {frame}")
+
+
+def _aligned_zeros(like: Any) -> Any:
+    memory = np.zeros(like.nbytes + 64, np.uint8)
+    return memory[-memory.ctypes.data % 64 :][: like.nbytes].view(like.dtype).reshape(like.shape)
+
+
+class Call(NamedTuple):
+    run: Callable[[], Any]
+    """The only part that is measured."""
+    put: Callable[[str, Any], Any]
+    get: Callable[[str], Any]
+
+
+def in_place(run: Callable[[], Any], inputs: Arrays, outputs: Arrays) -> Call:
+    """A runtime may know only the arrays' addresses, so `run` keeps them alive."""
+    run.arrays = inputs, outputs
+    return Call(run, lambda name, x: np.copyto(inputs[name], x), outputs.__getitem__)
+
+
+def _in_turn(calls: list[Callable[[], Any]]) -> Callable[[], Any]:
+    turns = itertools.cycle(calls)
+    return lambda: next(turns)()
+
+
+def _then_copy(run: Callable[[], Any], copies: list[Callable[[], Any]]) -> Callable[[], Any]:
+    def run_and_copy() -> None:
+        run()
+        for copy in copies:
+            copy()
+
+    return run_and_copy if copies else partial(run)
+
+
+def _state_copies(trial: Trial, inputs: Arrays, outputs: Arrays) -> list[Callable[[], Any]]:
+    def view(array: Any) -> memoryview:
+        return memoryview(array).cast("B")
+
+    pairs = trial.states.items()
+    return [partial(view(inputs[x]).__setitem__, slice(None), view(outputs[y])) for x, y in pairs]
+
+
+def onnx_runtime(trial: Trial, path: str) -> Call:
+    """Two bindings take turns, so no state is copied. It skips the Python wrapper's checks."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.log_severity_level = 3
+    session, arrays = onnxruntime.InferenceSession(path, options), trial.blank()
+
+    def bound(inputs: Arrays, outputs: Arrays) -> Callable[[], Any]:
+        binding = session.io_binding()
+        for bind, named in ((binding.bind_input, inputs), (binding.bind_output, outputs)):
+            for name, x in named.items():
+                bind(name, "cpu", 0, x.dtype.type, x.shape, x.ctypes.data)
+        return partial(session._sess.run_with_iobinding, binding._iobinding, None)
+
+    return in_place(_in_turn([bound(*arrays), bound(*trial.exchanged(*arrays))]), *arrays)
+
+
+def open_vino(trial: Trial, path: str, copying: bool) -> Call:
+    """Either one request whose states are copied, or two that take turns."""
+    sys.modules["openvino_telemetry"] = None  # so it takes a stub, which reports nothing
+    import openvino
+
+    settings = {"INFERENCE_NUM_THREADS": 1, "NUM_STREAMS": 1, "INFERENCE_PRECISION_HINT": "f32"}
+    model, arrays = openvino.Core().compile_model(path, "CPU", settings), trial.blank()
+
+    def bound(inputs: Arrays, outputs: Arrays) -> Callable[[], Any]:
+        request = model.create_infer_request()
+        for name, x in (inputs | outputs).items():
+            request.set_tensor(name, openvino.Tensor(x, shared_memory=True))
+        return partial(openvino._pyopenvino.InferRequest.infer, request, {}, True, False)
+
+    if copying:
+        return in_place(_then_copy(bound(*arrays), _state_copies(trial, *arrays)), *arrays)
+    return in_place(_in_turn([bound(*arrays), bound(*trial.exchanged(*arrays))]), *arrays)
+
+
+def _narrowed(x: Any) -> Any:
+    """MNN's converter makes every int64 an int32."""
+    return np.array(x, np.int32 if x.dtype == np.int64 else x.dtype)
+
+
+def mnn_session(trial: Trial, path: str) -> Call:
+    import MNN
+
+    interpreter = MNN.Interpreter(path)
+    session = interpreter.createSession({"numThread": 1, "precision": "high"})
+    inputs = interpreter.getSessionInputAll(session)
+    outputs = interpreter.getSessionOutputAll(session)
+
+    def host(like: Any, x: Any) -> Any:
+        layout = like.getDimensionType()
+        return MNN.Tensor(like.getShape(), like.getDataType(), _narrowed(x), layout)
+
+    def put(name: str, x: Any) -> None:
+        inputs[name].copyFrom(host(inputs[name], x))
+
+    def get(name: str) -> Any:
+        result = host(outputs[name], trial.outputs[name][0])
+        outputs[name].copyToHostTensor(result)
+        return np.array(result.getNumpyData())
+
+    for name, x in trial.blank()[0].items():
+        put(name, x)
+    copies = [partial(inputs[x].copyFrom, outputs[y]) for x, y in trial.states.items()]
+    return Call(_then_copy(partial(interpreter.runSession, session), copies), put, get)
+
+
+def mnn_module(trial: Trial, path: str) -> Call:
+    """It runs the loops that a session can't, and takes its last outputs as its states."""
+    from MNN import expr, nn
+
+    def variable(x: Any) -> Any:
+        kind = expr.float if x.dtype.kind == "f" else expr.int
+        return expr.const(_narrowed(x), list(x.shape), expr.NCHW, kind)
+
+    inputs = [*trial.inputs, *trial.states]
+    outputs = [*(trial.outputs.keys() - trial.states.values()), *trial.states.values()]
+    module = nn.load_module_from_file(
+        path, inputs, outputs, shape_mutable=False, precision_mode=expr.PrecisionMode.High
+    )
+    given, results = [variable(trial.blank()[0][name]) for name in inputs], []
+    first_state, first_next = len(trial.inputs), len(outputs) - len(trial.states)
+
+    def run() -> None:
+        results[:] = module.forward(given)
+        given[first_state:] = results[first_next:]
+
+    def put(name: str, x: Any) -> None:
+        given[inputs.index(name)] = variable(x)
+
+    def get(name: str) -> Any:
+        return np.array(expr.convert(results[outputs.index(name)], expr.NCHW).read_as_tuple())
+
+    return Call(run, put, get)
+
+
+def litert(trial: Trial, path: str) -> Call:
+    """Its ports come in the ONNX file's order. The wrapper's `invoke` would refuse the views."""
+    from ai_edge_litert.interpreter import Interpreter
+
+    interpreter = Interpreter(path, num_threads=1)
+    interpreter.allocate_tensors()
+    interpreter.invoke()  # some outputs get their memory only in a call
+    details = (interpreter.get_input_details(), interpreter.get_output_details())
+    inputs, outputs = (
+        {name: interpreter.tensor(x["index"])() for name, x in zip(names, ports, strict=True)}
+        for names, ports in zip(trial.blank(), details, strict=True)
+    )
+    for name in trial.states:
+        inputs[name][...] = 0
+    run = _then_copy(interpreter._interpreter.Invoke, _state_copies(trial, inputs, outputs))
+    return in_place(run, inputs, outputs)
+
+
+class Way(NamedTuple):
+    runtime: str
+    file: str
+    load: Callable[[Trial, str], Call]
+
+    def checked(self, trial: Trial) -> Call:
+        call = self.load(trial, str(trial.folder / self.file))
+        trial.check(call)
+        return call
+
+
+WAYS = {
+    "onnxruntime": Way("onnxruntime", "model.onnx", onnx_runtime),
+    "MNN session": Way("MNN", "model.mnn", mnn_session),
+    "MNN module": Way("MNN", "model.mnn", mnn_module),
+    "MNN session, whole RNNs": Way("MNN", "rnn.mnn", mnn_session),
+    "MNN module, whole RNNs": Way("MNN", "rnn.mnn", mnn_module),
+    "OpenVINO copying": Way("OpenVINO", "model.onnx", partial(open_vino, copying=True)),
+    "OpenVINO in turn": Way("OpenVINO", "model.onnx", partial(open_vino, copying=False)),
+    "LiteRT": Way("LiteRT", "model.tflite", litert),
+}
+
+
+def _serve() -> None:
+    """The last call stands between two `getppid` system calls, where qemu's plugin counts it."""
+    for line in sys.stdin:
+        name, folder = json.loads(line)
+        try:
+            run, problem = WAYS[name].checked(Trial(Path(folder))).run, ""
+            run()
+            os.getppid(), run(), os.getppid()
+        except Exception as error:  # each runtime has its own kinds
+            problem = " ".join(f"{type(error).__name__}: {error}".split())[:200]
+        print(f"\n{REPLY}{json.dumps(problem)}", flush=True)
+
+
+if __name__ == "__main__":
+    _serve()
