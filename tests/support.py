@@ -1,6 +1,7 @@
 """Helpers that several test files share."""
 
 import os
+import platform
 import subprocess
 import sys
 from pathlib import Path
@@ -71,3 +72,11 @@ def failures(device, build, checks=None):
         results = list(verify(runner, checks or builtin_checks(build.recipe)))
     assert any(result.executed and result.cases for result in results)
     return [(result.tier, failure) for result in results for failure in result.failures]
+
+
+def quick_host(folder):
+    """A target file for this machine with one tier, which compiles in a fraction of the time."""
+    path = folder / "host.toml"
+    base = f"{platform.system().lower()}-{platform.machine()}"
+    path.write_text(f'format = 1\nbased_on = "{base}"\ntiers = ["portable"]\n')
+    return path
