@@ -9,7 +9,6 @@ from msgspec import structs
 from support import ROOT, failures, run
 
 from mobilegemm.codegen.library import library_sources
-from mobilegemm.codegen.ops.gemm import tvm_tiles
 from mobilegemm.devices.qemu import Qemu
 from mobilegemm.measure.cases.gemm import Linear
 from mobilegemm.measure.cases.gru import Gru
@@ -17,18 +16,15 @@ from mobilegemm.measure.cases.qgemm import QLinear
 from mobilegemm.measure.job import Settings
 from mobilegemm.measure.verify import builtin_checks
 from mobilegemm.spec.gru import GruForm
-from mobilegemm.spec.recipe import Options, Recipe
+from mobilegemm.spec.recipe import Recipe
 from mobilegemm.spec.target import load_target
 from mobilegemm.toolchain.build import build, build_sources
 from scripts.arm.counts import Counter
 from scripts.arm.cycles import big_core_cycles, in_order_cycles
-from scripts.arm.loops import HotLoop, hot_loops, object_loops
+from scripts.arm.loops import HotLoop, hot_loops
 from scripts.arm.machine import Machine
 
 ABIS = ["armeabi-v7a", "arm64-v8a"]
-SUMMING = re.compile(r"\w+_(gemm|dot)_\d+x\d+|gru_small|multiply|rows_sum_int8")
-BUFFERING = re.compile(r"pack_\w+|quantize_\w+|to_levels|requantize")
-"""These take the ends of rows through buffers on the stack."""
 
 
 @cache
@@ -40,56 +36,6 @@ def library(abi):
 def loops(need):
     need("llvm-objdump-19")
     return cache(lambda abi: hot_loops(library(abi)))
-
-
-@pytest.mark.parametrize("abi", ABIS)
-def test_no_hot_loop_spills(loops, abi):
-    sources = library(abi).sources
-    kernels = {
-        (file.removesuffix(".c"), name)
-        for file in sources.units
-        for name in re.findall(r"static void (\w+_(?:gemm|dot)_\d+x\d+)\(", sources.files[file])
-    }
-    assert kernels and kernels <= {(loop.unit, loop.function) for loop in loops(abi)}
-    products = [x for x in loops(abi) if x.straight and SUMMING.fullmatch(x.function)]
-    assert {"gru_small", "multiply"} <= {loop.function for loop in products}
-    assert [(loop.unit, loop.function, loop.spills) for loop in products if loop.spills] == []
-
-
-@pytest.mark.parametrize("abi", ABIS)
-def test_none_of_tvms_loops_spills(need, abi):
-    need("llvm-objdump-19")
-    target = load_target(abi)
-    objects = build(Recipe(target, Options(toolchain="tvm"))).objects
-    found = [x for o in objects if "tvm" in o.stem for x in object_loops(target.arch, o)]
-    assert {loop.function for loop in found} >= set(tvm_tiles(target.isas[0]).values())
-    assert [(loop.function, loop.spills) for loop in found if loop.spills] == []
-
-
-def test_arm64_has_registers_for_the_activations_too(loops):
-    others = [loop for loop in loops("arm64-v8a") if not BUFFERING.fullmatch(loop.function)]
-    # Dot products gather a short or strided row into a buffer, in the loop that makes a call.
-    others = [loop for loop in others if loop.straight or loop.function != "multiply_dots"]
-    assert {"finish", "store_floats"} <= {loop.function for loop in others}
-    assert any(loop.unit.startswith("gru_") and not loop.straight for loop in others)
-    assert [(loop.unit, loop.function, loop.spills) for loop in others if loop.spills] == []
-
-
-@pytest.mark.parametrize("abi", ABIS)
-def test_a_loop_with_more_sums_than_registers_is_seen_to_spill(need, abi):
-    need("llvm-objdump-19")
-    recipe = library(abi).recipe
-    sources, sums = library_sources(recipe), range(40)
-    sources.files["crowded.c"] = f"""#include <arm_neon.h>
-        void crowded(float32x4_t *p, const float32x4_t *x, int n) {{
-          {"".join(f"float32x4_t s{i} = p[{i}];" for i in sums)}
-          for (; n; n--, x++) {{ {"".join(f"s{i} = MADD(s{i}, *x, s{i});" for i in sums)} }}
-          {"".join(f"p[{i}] = s{i};" for i in sums)}
-        }}""".replace("MADD", "vfmaq_f32" if abi == "arm64-v8a" else "vmlaq_f32")
-    sources.units = {"crowded.c": ()}
-    (compiled,) = build_sources(recipe, sources).objects
-    (loop,) = object_loops(recipe.target.arch, compiled)
-    assert loop.products == len(sums) and loop.spills >= 8
 
 
 def main_loop(loops, unit, function, pipeline=None):

@@ -73,7 +73,7 @@ class Settings:
     threads: int = 1
     blocking: Mapping[str, int | str] = field(default_factory=dict)
     guard: Literal["end", "start"] = "end"
-    """Which side of each operand touches an inaccessible page."""
+    """Which side of each operand touches an inaccessible page, unless the job is timed."""
     gpu: Gpu | None = None
     """If it is given, the job runs through OpenCL, and `tier` is only a label."""
     gpu_schedule: Mapping[str, int | str] = field(default_factory=dict)
@@ -96,6 +96,7 @@ class Job:
         """How long the samples are meant to take."""
         self._parts: list[bytes] = []
         self._buffers = 0
+        self._timed = False
         self._main: tuple[str, dict[str, Any]] | None = None
         self._cleanup: list[tuple[str, dict[str, Any]]] = []
 
@@ -251,6 +252,7 @@ class Job:
             assert self._main is not None
             self.call(self._main[0], (lambda status: None) if any_status else None, **self._main[1])
         self._write(_Do.TIME, samples, sample_ns, paced)
+        self._timed = True
         self.timed_seconds += 2 * (samples + 10) * max(sample_ns, 1) / 1e9
 
         def keep(reply: bytes) -> None:
@@ -288,5 +290,5 @@ class Job:
         self._write(_Do.END)
         self.checks.append(lambda reply: None)
         mask = sum(1 << cpu for cpu in cpus if cpu < 64)
-        begin = struct.pack("<4Q", _Do.BEGIN, math.ceil(patience), mask, warm_up_ms * 10**6)
-        return b"".join([begin, *self._parts])
+        begin = (_Do.BEGIN, math.ceil(patience), mask, warm_up_ms * 10**6, self._timed)
+        return b"".join([struct.pack("<5Q", *begin), *self._parts])

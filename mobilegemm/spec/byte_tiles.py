@@ -20,7 +20,8 @@ def _fits(isa: Isa, rows: int, vectors: int) -> bool:
     group = isa.int8_group
     sums = -(-rows // group) * group * vectors
     held = vectors if vectors <= rows else rows * isa.int8.phases
-    roomy = sums + held + 2 <= isa.vector.registers or vectors <= PANEL_VECTORS
+    passing = 4 if isa.int8.product else 2  # two weights, and any products of theirs
+    roomy = sums + held + passing <= isa.vector.registers or vectors <= PANEL_VECTORS
     return roomy and sums <= isa.int8.accumulators and (vectors < 8 or rows == 1)
 
 

@@ -52,12 +52,9 @@ class Int8Vector:
     dot: str = "return sum + (vu)a * (vu)b;"
     narrow: str = ""
     """Empty to leave it to the compiler's shuffles."""
-    load_part: str = ""
-    store_part: str = ""
-    """Empty to go by 64-bit words."""
 
 
-PORTABLE = Int8Vector(rows=2, accumulators=8)
+PORTABLE = Int8Vector(rows=2, accumulators=4)
 
 # Two products of -128 * -128 overflow 16 bits, but a difference of two never does. So the second
 # pair of weights is stored as ~w = -w - 1, and subtracted.
@@ -161,11 +158,7 @@ SSE_32 = _words("_mm", 128, rows=2, accumulators=4)
 AVX2 = _words("_mm256", 256, 6, 12, "__builtin_shufflevector({0}, {0}, 0, 4, 1, 5, 2, 6, 3, 7)")
 
 _BY_QUARTERS = ", ".join(str(lane % 4 * 4 + lane // 4) for lane in range(16))
-AVX512 = replace(
-    _words("_mm512", 512, 6, 24, f"__builtin_shufflevector({{0}}, {{0}}, {_BY_QUARTERS})"),
-    load_part="return (vq)_mm512_maskz_loadu_epi8((1ull << n) - 1, p);",
-    store_part="_mm512_mask_storeu_epi8(p, (1ull << n) - 1, (__m512i)x);",
-)
+AVX512 = _words("_mm512", 512, 6, 24, f"__builtin_shufflevector({{0}}, {{0}}, {_BY_QUARTERS})")
 
 # The instruction's first factor is unsigned, so weights are stored as w + 128.
 AVX512_VNNI = replace(

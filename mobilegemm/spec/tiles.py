@@ -36,6 +36,8 @@ class Tile(Sums):
     unroll: int = 4
     halves: bool = False
     """Whether its B is half floats."""
+    settled: bool = False
+    """Whether its multiply-adds must stay in order, lest the compiler load ahead and spill."""
 
     @property
     def panels(self) -> int:
@@ -58,14 +60,21 @@ def float_tiles(vector: FloatVector) -> list[Tile]:
             sums, width = rows * vectors, vectors * vector.lanes
             if sums <= vector.accumulators and (vectors < 8 or rows == 1) and width >= 8:
                 chains = _chains(sums, vector, most=4)
-                tiles.append(Tile(f"f32_gemm_{rows}x{width}", rows, chains, vectors, width))
+                # A step of so many multiply-adds already hides the loop's own instructions.
+                unroll = 1 if sums > 16 else 4
+                # One row's multiply-adds can read B from memory, which settling would prevent.
+                settled = not vector.madd_lane and (rows > 1 or vector.lanes == 4)
+                name = f"f32_gemm_{rows}x{width}"
+                tiles.append(Tile(name, rows, chains, vectors, width, unroll, settled=settled))
     return tiles
 
 
 def half_tiles(vector: FloatVector) -> list[Tile]:
     """The float tiles reading half floats."""
-    tiles = float_tiles(vector)
-    return [replace(tile, name=tile.name.replace("f32", "f16"), halves=True) for tile in tiles]
+    return [
+        replace(x, name=x.name.replace("f32", "f16"), halves=True, settled=not vector.madd_lane)
+        for x in float_tiles(vector)
+    ]
 
 
 def dot_tiles(vector: FloatVector) -> list[Sums]:

@@ -31,6 +31,8 @@ class FloatVector:
     )
     load_part: str = "return (vf)quad_load_part(p, n);"
     store_part: str = "quad_store_part(p, (quad)x, n);"
+    masks: bool = False
+    """Whether those two use AVX-512's masks."""
     load_quads: str = "(void)stride;\nreturn vf_load(p);"
     load_half: str = ""
     store_half: str = ""
@@ -131,8 +133,13 @@ AVX512 = FloatVector(
     at_least="_mm512_max_ps(limit, x)",
     at_most="_mm512_min_ps(limit, x)",
     sqrt="return _mm512_sqrt_ps(x);",
-    load_part="return _mm512_maskz_loadu_ps((__mmask16)((1u << n) - 1), p);",
-    store_part="_mm512_mask_storeu_ps(p, (__mmask16)((1u << n) - 1), x);",
+    load_part="if (!mg_ends_page(p)) return _mm512_maskz_loadu_ps((__mmask16)((1u << n) - 1), p);\n"
+    "const vf x = _mm512_maskz_loadu_ps((__mmask16)(0xFFFF0000u >> n), p + n - LANES);\n"
+    "return (vf)vu_rotated((vu)x, -n);",
+    store_part="if (!mg_ends_page(p)) _mm512_mask_storeu_ps(p, (__mmask16)((1u << n) - 1), x);\n"
+    "else _mm512_mask_storeu_ps(p + n - LANES, (__mmask16)(0xFFFF0000u >> n), "
+    "(vf)vu_rotated((vu)x, n));",
+    masks=True,
     load_quads="vf x = _mm512_castps128_ps512(quad_load(p));\n"
     "x = _mm512_insertf32x4(x, quad_load(p + stride), 1);\n"
     "x = _mm512_insertf32x4(x, quad_load(p + 2 * stride), 2);\n"

@@ -14,9 +14,9 @@ FEATURES = {"aarch64": "+dotprod,+i8mm,+fullfp16", "arm": "+armv8.2-a,+neon,+fp-
 _VECTOR_PRODUCT = re.compile(
     r"(fmla|fmls|fmul|[su]dot|[su]mmla|[su]m(ull|lal|lsl)2?)\s+v\d+\.[48]"
     r"|v(fma|fms|mla|mls|mul(?=\.f)|[su]dot|mull|mlal|mlsl)\.\w+\s+q"
-    r"|(v?mulps|vfn?m(add|sub)\d+ps) "
+    r"|(v?mulps|vfn?m(add|sub)\d+ps|v?pm(add(wd|ubsw)|uludq|ul[lh][dw])|vpdp\w+) "
 )
-_BRANCH = re.compile(r"(j\w+(?= 0x)|b|[ct]bn?z|b\.?(eq|ne|h[is]|l[oste]|g[et]|mi|pl|v[sc]))(\.w)? ")
+_BRANCH = re.compile(r"(j\w+(?! \*)|b|[ct]bn?z|b\.?(eq|ne|h[is]|l[oste]|g[et]|mi|pl|v[sc]))(\.w)? ")
 _NO_FALL_THROUGH = re.compile(r"(b|b\.w|bx|br|jmp[lq]?) |ret|pop(\.w)? .*pc")
 _TABLE_JUMP = re.compile(r"(br|tb[bh]) |mov pc|jmp[lq]? \*")
 _CALL = re.compile(r"(bl[rx]?|call[lq]?) ")
@@ -48,11 +48,15 @@ class HotLoop:
         return sum(bool(_VECTOR_PRODUCT.match(line)) for line in self.lines)
 
     @property
-    def spills(self) -> int:
+    def stack_lines(self) -> list[str]:
         """Its loads from and stores to the stack, directly or through an address that it makes."""
         stack = rf"\[({self.stack})\b|^add\S*\s.*, ({self.stack})\b|^v?(push|pop)"
         stack += rf"|\(%({self.stack})\b"
-        return sum(bool(re.search(stack, line)) for line in self.lines)
+        return [line for line in self.lines if re.search(stack, line)]
+
+    @property
+    def spills(self) -> int:
+        return len(self.stack_lines)
 
 
 def _functions(arch: str, path: Path) -> Iterator[tuple[str, dict[int, str], dict[int, str]]]:

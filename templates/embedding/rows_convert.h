@@ -22,6 +22,13 @@ static bool to_halves(const float *from, ptrdiff_t count, uint16_t *to) {
   return !largest_lane(overflowed & 1);
 }
 
+typedef int8_t narrow_levels __attribute__((vector_size(LANES)));
+
+/* Adding 1.5 * 2^23 rounds, with ties to even, and leaves the integer in the low bits. */
+MG_INLINE narrow_levels levels_of(vf x, float inverse) {
+  return __builtin_convertvector((vi)(x * vf_all(inverse) + vf_all(12582912.0f)), narrow_levels);
+}
+
 static float to_levels(const float *from, ptrdiff_t count, int8_t *to) {
   /* As integers, magnitudes keep their order, and infinity and NaN come after all the rest. */
   vi top = {0};
@@ -35,13 +42,13 @@ static float to_levels(const float *from, ptrdiff_t count, int8_t *to) {
     return __builtin_nanf("");
   }
   const float unit = largest.value / 127, scale = unit > __FLT_MIN__ ? unit : __FLT_MIN__, inverse = 1 / scale;
-  typedef int8_t levels __attribute__((vector_size(LANES)));
-  for (ptrdiff_t at = 0; at < count; at += LANES) {
-    /* Adding 1.5 * 2^23 rounds, with ties to even, and leaves the integer in the low bits. */
-    const vf rounded = vf_load_first(from + at, count - at) * vf_all(inverse) + vf_all(12582912.0f);
-    const levels x = __builtin_convertvector((vi)rounded, levels);
-    if (count - at >= LANES) __builtin_memcpy(to + at, &x, LANES);
-    else __builtin_memcpy(to + at, &x, (size_t)(count - at));
+  for (; count >= LANES; count -= LANES, from += LANES, to += LANES) {
+    const narrow_levels x = levels_of(vf_load(from), inverse);
+    __builtin_memcpy(to, &x, LANES);
+  }
+  if (count) {
+    const narrow_levels x = levels_of(vf_load_part(from, count), inverse);
+    __builtin_memcpy(to, &x, (size_t)count);
   }
   return scale;
 }

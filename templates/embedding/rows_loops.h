@@ -11,10 +11,8 @@
 MG_INLINE int widest_sum(mg_precision precision) {
 #if defined(WIDEN_IN_PAIRS) && defined(__arm__)
   if (precision == MG_INT8) return WIDEST_SUM / 2;
-  if (precision == MG_F16 && !(__ARM_FP & 2)) return WIDEST_SUM / 4;
 #endif
-  (void)precision;
-  return WIDEST_SUM;
+  return precision == MG_F16 && !CONVERTS_HALVES ? WIDEST_SUM / 4 : WIDEST_SUM;
 }
 
 typedef char vector_bytes __attribute__((vector_size(sizeof(vf)), aligned(1), may_alias));
@@ -173,12 +171,14 @@ MG_INLINE void expand_rows(const mg_table *given, const ptrdiff_t *rows, ptrdiff
       prefetch_vectors(ahead + column * size, 4, precision);
       expand_vectors(to + column, from + column * size, 4, scale, precision);
     }
+    if (column == columns) continue;
     /* The last vector overlaps the one before. */
-    for (; column < columns; column += LANES) {
-      column = mg_min(column, columns - LANES);
+    for (; column < columns - LANES; column += LANES) {
       __builtin_prefetch(ahead + column * size);
       expand_vectors(to + column, from + column * size, 1, scale, precision);
     }
+    __builtin_prefetch(ahead + (columns - LANES) * size);
+    expand_vectors(to + columns - LANES, from + (columns - LANES) * size, 1, scale, precision);
   }
 }
 

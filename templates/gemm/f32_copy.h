@@ -74,8 +74,17 @@ MG_INLINE void store_transposed(const float *sums, ptrdiff_t sums_stride, float 
   vf_transpose_quads(&x[0], &x[1], &x[2], &x[3]);
   for (int index = 0; index < 4; index++) vf_store(quads[index], x[index]);
 #pragma GCC unroll 16
-  for (int column = 0; column < LANES; column++)
-    quad_store(c + column * column_stride, quad_load(quads[column % 4] + column / 4 * 4));
+  for (int column = 0; column < LANES; column++, c = mg_settled(c + column_stride))
+    quad_store(c, quad_load(quads[column % 4] + column / 4 * 4));
+}
+
+/* The same for four rows or more, of which the last four may overlap the ones before. */
+static MG_NOINLINE void store_columns(const float *sums, ptrdiff_t sums_stride, float *c, ptrdiff_t column_stride,
+                                      ptrdiff_t rows, float alpha) {
+  for (ptrdiff_t next = 0; next < rows; next += 4) {
+    const ptrdiff_t row = mg_min(next, rows - 4);
+    store_transposed(sums + row * sums_stride, sums_stride, c + row, column_stride, vf_all(alpha));
+  }
 }
 
 /* The usual case, where C is only written. */
@@ -100,14 +109,9 @@ MG_INLINE void store_scaled(const mg_f32_epilogue *e, const float *sums, ptrdiff
     }
     return;
   }
-  /* The last four rows may overlap the ones before. */
   const ptrdiff_t transposed = e->row_stride == 1 && rows >= 4 ? whole : 0;
   for (ptrdiff_t column = 0; column < transposed; column += LANES)
-    for (ptrdiff_t next = 0; next < rows; next += 4) {
-      const ptrdiff_t row = mg_min(next, rows - 4);
-      store_transposed(sums + row * sums_stride + column, sums_stride, c + row + column * e->column_stride,
-                       e->column_stride, alpha);
-    }
+    store_columns(sums + column, sums_stride, c + column * e->column_stride, e->column_stride, rows, e->alpha);
   for (ptrdiff_t row = 0; row < rows; row++)
 #pragma GCC unroll 4
     for (ptrdiff_t column = transposed; column < columns; column++)
@@ -116,10 +120,7 @@ MG_INLINE void store_scaled(const mg_f32_epilogue *e, const float *sums, ptrdiff
 
 static void finish(const mg_f32_epilogue *epilogue, const float *sums, ptrdiff_t sums_stride, float *c,
                    ptrdiff_t rows, ptrdiff_t columns) {
-  /* Even in a model, dot products may swap C's axes. */
-  const ptrdiff_t column_stride = true ? epilogue->column_stride : 1;
-  const mg_f32_epilogue e = {epilogue->row_stride, column_stride, epilogue->alpha,
-                             epilogue->beta, epilogue->activation};
+  const mg_f32_epilogue e = *epilogue;
   if (e.beta == 0.0f && e.activation <= (e.column_stride == 1 ? MG_RELU : MG_IDENTITY)) {
     store_scaled(&e, sums, sums_stride, c, rows, columns);
     return;

@@ -20,9 +20,7 @@ MG_INLINE vq last_mask(ptrdiff_t depth) {
 /* The vector at l of a line. `whole` is whether it is dense, and all there to be read. */
 MG_INLINE vq load_signed(const char *line, ptrdiff_t stride, ptrdiff_t l, ptrdiff_t depth, uint32_t flip, bool whole) {
   if (whole) return vq_load(line + l) ^ (vq)vu_all(flip);
-  vq x;
-  gather(&x, line + l * stride, stride, depth - l, flip);
-  return x;
+  return gathered(line + l * stride, stride, depth - l, flip);
 }
 
 static void pack_dots(char *to, uint32_t *terms, uint32_t *totals, const char *b, const mg_strides *strides,
@@ -64,6 +62,10 @@ MG_INLINE void dot_step(vu *sums, vu *totals, const dots *d, const char *const *
         sums[row * width + column] = vq_dot(sums[row * width + column], vq_dot_part(x, part),
                                             vq_load(d->b[column] + at + part * Q_BYTES));
     }
+#if defined(__arm__) && defined(__ARM_NEON)
+    /* One row at a time, or the products in flight would take the sums' registers. */
+    __asm__ volatile("" : "+w"(totals[row]), "+w"(sums[row * width]));
+#endif
   }
 }
 
@@ -104,6 +106,15 @@ MG_INLINE void store_apart(const mg_q8_product *p, const uint32_t *run, ptrdiff_
   }
 }
 
+/* The first `whole` of the rows can be read in whole vectors. */
+static MG_NOINLINE void sum_rows(uint32_t *sums, const dots *given, ptrdiff_t whole, ptrdiff_t count) {
+  const dots d = *given;
+  if (whole && d.columns == 1) sum_dots(sums, &d, 0, whole, 1, true);
+  else if (whole && (d.columns == 2 || LANES == 4)) sum_dots(sums, &d, 0, whole, 2, true);
+  else if (whole) sum_dots(sums, &d, 0, whole, 4, true);
+  if (whole < count) sum_dots(sums, &d, whole, count, 4, false);
+}
+
 static void multiply_dots(const mg_product *product, const mg_block *block) {
   uint32_t sums[MG_PACKED_ROWS * MG_Q8_MOST_DOTS + Q_BYTES] __attribute__((aligned(MG_LINE)));
   const mg_q8_product *p = (const mg_q8_product *)product;
@@ -121,11 +132,7 @@ static void multiply_dots(const mg_product *product, const mg_block *block) {
     const ptrdiff_t count = mg_min(block->rows.count - first, MG_PACKED_ROWS);
     const ptrdiff_t c_offset = block->c_offset + first * o->c_strides.row;
     d.a = (const char *)o->a + block->a_offset + first * d.strides.row;
-    const ptrdiff_t whole = mg_min(mg_max(readable - first, 0), count);
-    if (whole && columns == 1) sum_dots(sums, &d, 0, whole, 1, true);
-    else if (whole && (columns == 2 || LANES == 4)) sum_dots(sums, &d, 0, whole, 2, true);
-    else if (whole) sum_dots(sums, &d, 0, whole, 4, true);
-    if (whole < count) sum_dots(sums, &d, whole, count, 4, false);
+    sum_rows(sums, &d, mg_min(mg_max(readable - first, 0), count), count);
     if (mg_q8_is_run(o)) store_run(p, sums, count, c_offset);
     else store_apart(p, sums, count, c_offset);
   }

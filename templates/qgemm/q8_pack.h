@@ -2,7 +2,7 @@
 #include "int8_pack.h"
 
 /* Up to Q_BYTES values that lie `stride` apart, flipped, and then zeros. */
-static MG_NOINLINE void gather(vq *to, const char *from, ptrdiff_t stride, ptrdiff_t n, uint32_t flip) {
+MG_INLINE vq gathered(const char *from, ptrdiff_t stride, ptrdiff_t n, uint32_t flip) {
   vq x = {0};
   n = mg_min(n, Q_BYTES);
   if (stride == 1) {
@@ -13,7 +13,11 @@ static MG_NOINLINE void gather(vq *to, const char *from, ptrdiff_t stride, ptrdi
     for (ptrdiff_t index = 0; index < n; index++) bytes[index] = (int8_t)from[index * stride];
     x = vq_load(bytes);
   }
-  *to = x ^ ((vq)vu_all(flip) & vq_first_mask(n));
+  return x ^ ((vq)vu_all(flip) & vq_first_mask(n));
+}
+
+static MG_NOINLINE void gather(vq *to, const char *from, ptrdiff_t stride, ptrdiff_t n, uint32_t flip) {
+  *to = gathered(from, stride, n, flip);
 }
 
 /* The same for up to eight values, unflipped. */

@@ -88,8 +88,8 @@ MG_INLINE void store_few(char *to, vq x, ptrdiff_t n) {
 }
 
 /* The usual case in one pass: scaled sums to dense bytes. */
-MG_INLINE void store_scaled_bytes(const mg_q8_product *p, const float *scales, const mg_i8_strip *strip, char *c,
-                                  ptrdiff_t row_stride) {
+static MG_NOINLINE void store_scaled_bytes(const mg_q8_product *p, const float *scales, const mg_i8_strip *strip,
+                                           char *c, ptrdiff_t row_stride) {
   const uint32_t less = excess_of(p->requant.type);
   const rounding limits = rounding_of(&p->requant, less);
   const vq flip = (vq)vu_all(less * 0x01010101);

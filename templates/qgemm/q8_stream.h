@@ -70,7 +70,7 @@ static void multiply_stream(const mg_product *product, const mg_block *block) {
 #pragma GCC unroll 8
       for (int row = 0; row < STREAM_ROWS; row++) s.rows[row] = row < count ? b + (l + row) * b_stride : blank + Q_BYTES;
 #pragma GCC unroll 1
-      for (ptrdiff_t at = 0; at < columns; at += Q_BYTES) add_rows(sums + at, &s, mg_min(at, last));
+      for (ptrdiff_t at = 0; at < columns; at += Q_BYTES) add_rows(mg_settled(sums + at), &s, mg_min(at, last));
     }
 
     const mg_i8_row info = {.total = total[0]};

@@ -24,10 +24,10 @@ enum {
   DO_TIME,       /* samples, ns for each, paced; repeats the last call, and replies with samples */
   DO_READ,       /* buffer; replies with its bytes */
   DO_END,        /* frees the buffers, and replies with nothing */
-  DO_BEGIN       /* the most seconds for one step, a mask of CPUs or 0 for any, ns of warming up */
+  DO_BEGIN       /* the most seconds for one step, a mask of CPUs or 0 for any, ns of warming up, timed */
 };
 enum { SLOT_BITS, SLOT_ADDRESS, SLOT_STORED_POINTER }; /* then a value or an offset, and a buffer */
-enum { MOST_BUFFERS = 1024, MOST_SLOTS = 512, MOST_SAMPLES = 4096, MOST_NAME = 256 };
+enum { MOST_BUFFERS = 1024, MOST_SLOTS = 512, MOST_SAMPLES = 4096, MOST_NAME = 256, TIMED_MARGIN = 1024 };
 
 static file *jobs, *replies;
 static buffer buffers[MOST_BUFFERS];
@@ -35,6 +35,7 @@ static size_t buffer_count;
 static const entry *called;
 static slot slots[MOST_SLOTS];
 static unsigned patience;
+static size_t margin; /* between a buffer and its inaccessible page */
 
 static void require(int condition, const char *problem) {
   if (condition) return;
@@ -65,7 +66,7 @@ static void reply(const void *data, size_t size) {
 }
 
 static char *add_buffer(size_t size, int at_end) {
-  require(buffer_count < MOST_BUFFERS && buffer_open(&buffers[buffer_count], size, at_end), "out of memory");
+  require(buffer_count < MOST_BUFFERS && buffer_open(&buffers[buffer_count], size, at_end, margin), "out of memory");
   return buffers[buffer_count++].data;
 }
 
@@ -109,6 +110,8 @@ static void do_begin(void) {
   patience = (unsigned)word();
   const uint64_t cpus = (uint64_t)word();
   const int64_t warm_up_ns = word();
+  /* An app's memory has more beside it. Prefetches and masked accesses are slower where it hasn't. */
+  margin = word() ? TIMED_MARGIN : 0;
   if (!warm_up_ns || (is_warm && cpus == warm_cpus)) return;
   const int64_t give_up = now_ns() + 5 * warm_up_ns;
   while (cpus && !pin(cpus) && now_ns() < give_up) time_clock();

@@ -17,10 +17,10 @@ typedef struct {
 /* Every function of the API that returns a status, and the peak loops. The last name is null. */
 extern const entry entries[];
 
-/* Memory between two inaccessible pages, and against one of them. */
+/* Memory between two inaccessible pages, and `margin` bytes from one of them. */
 typedef struct { char *mapping, *data; size_t mapped, size; } buffer;
 
-int buffer_open(buffer *made, size_t size, int at_end);
+int buffer_open(buffer *made, size_t size, int at_end, size_t margin);
 void buffer_close(buffer *opened);
 
 int64_t now_ns(void);

@@ -75,13 +75,13 @@ int current_cpu(void) { return -1; }
 
 #endif
 
-int buffer_open(buffer *made, size_t size, int at_end) {
+int buffer_open(buffer *made, size_t size, int at_end, size_t margin) {
   if (size > SIZE_MAX - 4 * GUARD) return 0;
-  const size_t usable = size ? (size + GUARD - 1) / GUARD * GUARD : GUARD;
+  const size_t usable = size ? (size + margin + GUARD - 1) / GUARD * GUARD : GUARD;
   made->size = size;
   made->mapped = usable + 2 * GUARD;
   made->mapping = reserve(made->mapped);
   if (!made->mapping) return 0;
-  made->data = made->mapping + GUARD + (at_end ? usable - size : 0);
+  made->data = made->mapping + GUARD + (at_end ? usable - size - margin : margin);
   return allow(made->mapping + GUARD, usable);
 }

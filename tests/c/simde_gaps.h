@@ -11,26 +11,36 @@
 
 typedef unsigned short __mmask16;
 
+/* A real masked access is very slow if its vector reaches an inaccessible page. Here it crashes. */
+static inline void touch_vector(const volatile void *p) {
+  (void)((const volatile char *)p)[0];
+  (void)((const volatile char *)p)[63];
+}
+
 static inline __m512 _mm512_maskz_loadu_ps(__mmask16 mask, const float *p) {
   __m512 x = {0};
+  touch_vector(p);
   for (int lane = 0; lane < 16; lane++)
     if (mask >> lane & 1) x[lane] = p[lane];
   return x;
 }
 
 static inline void _mm512_mask_storeu_ps(float *p, __mmask16 mask, __m512 x) {
+  touch_vector(p);
   for (int lane = 0; lane < 16; lane++)
     if (mask >> lane & 1) p[lane] = x[lane];
 }
 
 static inline __m512i _mm512_maskz_loadu_epi8(unsigned long long mask, const char *p) {
   union { __m512i all; char bytes[64]; } x = {0};
+  touch_vector(p);
   for (int lane = 0; lane < 64; lane++)
     if (mask >> lane & 1) x.bytes[lane] = p[lane];
   return x.all;
 }
 
 static inline void _mm512_mask_storeu_epi8(char *p, unsigned long long mask, __m512i x) {
+  touch_vector(p);
   for (int lane = 0; lane < 64; lane++)
     if (mask >> lane & 1) p[lane] = ((const char *)&x)[lane];
 }

@@ -36,8 +36,8 @@ def _kernels(recipe: Recipe, isa: Isa) -> dict[str, object]:
 def _half_kernels(recipe: Recipe, isa: Isa) -> dict[str, object]:
     tiles = half_tiles(isa.vector)
     assembly = half_loops(recipe, isa, tiles)
-    # Converting in software takes more registers than an ARM tile leaves.
-    staged = () if isa.vector.load_half else assembly
+    # Converting in software takes more registers than a tile leaves.
+    staged = () if isa.vector.load_half else tiles
     floats = {tile: replace(tile, halves=False) for tile in staged}
     return {"tiles": tiles, "assembly": assembly, "as_floats": floats}
 

@@ -22,6 +22,8 @@ from mobilegemm.measure.case import (
 )
 from mobilegemm.measure.job import Job
 from mobilegemm.reference import gemm as reference
+from mobilegemm.reference.activations import activate
+from mobilegemm.reference.expected import Expected
 from mobilegemm.reference.qgemm import linear
 from mobilegemm.spec.isa import Isa
 from mobilegemm.spec.recipe import Recipe
@@ -134,10 +136,49 @@ class Linear(Product):
         job.expect(output, linear(x, weight, bias, self.activation, self.precision))
 
 
+@dataclass(frozen=True)
+class Saturated:
+    """A layer whose biases are so large that its activation must give exactly its limits."""
+
+    activation: str
+    precision: str = "f32"
+
+    def __call__(self, job: Job, rng: np.random.Generator) -> None:
+        large = [200, 1e9, 1e30, np.finfo(np.float32).max, np.inf]
+        bias, context = np.array([*large, *np.negative(large), np.nan] * 3, "f4"), job.context()
+        x, y = np.ones((1, 8), np.float32), np.zeros((1, len(bias)), np.float32)
+        weights = {
+            "outputs": len(bias),
+            "inputs": x.size,
+            "weight": job.place(np.zeros((len(bias), x.size), np.float32)),
+            "output_stride": x.size,
+            "input_stride": 1,
+            "bias": job.place(bias),
+            "activation": f"MG_{self.activation.upper()}",
+            "precision": f"MG_{self.precision.upper()}",
+        }
+        layer = job.create("mg_linear", "layer", weights=weights, context=context)
+        job.main_call(
+            "mg_linear_run_strided",
+            layer=layer,
+            shape=product_shape(y, x.size),
+            x=job.place(x),
+            x_strides=matrix_strides(x),
+            y=(output := job.place(y)),
+            y_strides=matrix_strides(y),
+            context=context,
+        )
+        limits = activate(bias.astype(np.float64), self.activation).astype(np.float32)
+        job.expect(output, Expected(limits[None]))
+
+    def case(self) -> Case:
+        return Case(f"limits of {self.activation} precision={self.precision}", self)
+
+
 def _kernel_checks(isa: Isa) -> Iterator[Case]:
     """Each kernel at its own tile and one column to either side, around its unrolled depth."""
     for tile in float_tiles(isa.vector):
-        rows, width, unroll = tile.rows, tile.width, tile.unroll
+        rows, width, unroll = tile.rows, tile.width, max(tile.unroll, 2)
         for k in (1, unroll - 1, unroll, 3 * unroll + 2):
             yield Linear(rows, width, k, activation="relu" if k % 2 else "identity").case(tile.name)
         for n, guard in itertools.product((width - 1, width, 3 * width + 1), ("end", "start")):
@@ -197,6 +238,7 @@ def _driver_checks() -> Iterator[Case]:
             yield Gemm(rows, 18, 9, layout, "transposed", layout, a_batch, b_batch).case()
     yield Gemm(32, 32, 32, a_batch=(3, 7), b_batch=(3, 7)).case(threads=2)
     for activation in ("relu", "sigmoid", "tanh", "hard_sigmoid"):
+        yield Saturated(activation).case()
         yield Linear(9, 75, 40, activation=activation).case(blocking=_SMALL_BLOCKS)
         yield Linear(3, 5, 7, "padded", c="ld=6", a_batch=(2, 2), activation=activation).case()
     yield Linear(300, 20, 100, "transposed", bias=False, scratch=False).case(threads=2)
