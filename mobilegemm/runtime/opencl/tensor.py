@@ -13,8 +13,6 @@ from mobilegemm.runtime.native import struct
 from mobilegemm.runtime.opencl.device import Device
 from mobilegemm.runtime.opencl.stacks import broadcast_strides, launches, stack_shape, stack_strides
 
-View = struct("mg_cl_view")
-
 
 class _Storage:
     def __init__(self, device: Device, shape: Sequence[int], dtype: DTypeLike) -> None:
@@ -84,7 +82,7 @@ class Tensor:
 
     def view(self, offset: int = 0) -> Any:
         """Its `mg_cl_view`, moved by so many bytes."""
-        return View(self._storage.handle.address, self.offset + offset)
+        return struct("mg_cl_view")(self._storage.handle.address, self.offset + offset)
 
     def with_layout(self, layout: Array) -> "Tensor":
         """The tensor for a NumPy view of `self.layout`."""
