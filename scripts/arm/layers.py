@@ -22,11 +22,15 @@ Arrays = dict[str, Any]
 
 
 def _trial(node: onnx.NodeProto, arrays: Arrays, lite: bytes = b"") -> Trial:
-    """`x` and `y` are the ports, and give only their shapes and types. The rest are constants."""
-    ports = [
-        [helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)]
-        for name, x in (("x", arrays.pop("x")), ("y", arrays.pop("y")))
-    ]
+    """The inputs `x` and `h` and the output `y` give only their types. The rest are constants."""
+
+    def port(name: str) -> onnx.ValueInfoProto:
+        x = arrays.pop(name)
+        return helper.make_tensor_value_info(
+            name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape
+        )
+
+    ports = [port(name) for name in "xh" if name in arrays], [port("y")]
     constants = [onnx.numpy_helper.from_array(np.asarray(x), name) for name, x in arrays.items()]
     graph = helper.make_graph([node], "layer", *ports, constants)
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)

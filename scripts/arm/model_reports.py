@@ -35,7 +35,7 @@ _wheels = click.option(
 
 class _Peers:
     def __init__(self, download: Path) -> None:
-        from .layers import least_call
+        from .layers import least_call  # only these commands need the `bench` extra
 
         self.wheels = Wheels(download)
         self._calls = self.wheels.counts(least_call())
