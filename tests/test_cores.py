@@ -10,8 +10,11 @@ from mobilegemm.errors import InputError
 from mobilegemm.measure.cases.gemm import Linear
 from mobilegemm.measure.job import Settings
 from mobilegemm.measure.runner import open_runner
-from mobilegemm.spec.recipe import Recipe
+from mobilegemm.spec.api import tier_ids
+from mobilegemm.spec.recipe import Options, Recipe
 from mobilegemm.spec.target import load_target
+from mobilegemm.spec.tuning import Entry, Tuning
+from mobilegemm.spec.workload import Workload
 from mobilegemm.toolchain.build import build
 
 FEATURES = "fp asimd evtstrm aes pmull sha1 sha2 crc32 atomics fphp asimdhp cpuid asimdrdm asimddp"
@@ -28,17 +31,17 @@ def selected_core(runner, settings=None):
     return names[0].rstrip(b"\0").decode()
 
 
-def part(implementer, number):
+def part(implementer, number, variant=13):
     return (
         f"Features\t: {FEATURES}\nCPU implementer\t: {implementer:#04x}\nCPU architecture: 8\n"
-        f"CPU variant\t: 0xd\nCPU part\t: {number:#05x}\nCPU revision\t: 14\n\n"
+        f"CPU variant\t: {variant:#x}\nCPU part\t: {number:#05x}\nCPU revision\t: 14\n\n"
     )
 
 
-def cpuinfo(parts):
+def cpuinfo(parts, board=BOARD):
     """A modern kernel's text, where None is a processor that is switched off."""
     blocks = (f"processor\t: {n}\nBogoMIPS\t: 38.40\n{part(*p)}" for n, p in enumerate(parts) if p)
-    return "Processor\t: AArch64 Processor rev 14 (aarch64)\n" + "".join(blocks) + BOARD
+    return "Processor\t: AArch64 Processor rev 14 (aarch64)\n" + "".join(blocks) + board
 
 
 def old_cpuinfo(count, only_part):
@@ -68,8 +71,10 @@ def chip(tmp_path):
     allowed = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {min(allowed, key=lambda n: n or 256)})
 
-    def describe(text, count):
-        files = {"proc/cpuinfo": text, "sys/devices/system/cpu/present": f"0-{count - 1}\n"}
+    def describe(text, count, more=None):
+        files = {"present": f"0-{count - 1}"} | (more or {})
+        files = {f"sys/devices/system/cpu/{name}": f"{x}\n" for name, x in files.items()}
+        files["proc/cpuinfo"] = text
         for name, content in files.items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(content)
@@ -90,7 +95,15 @@ A53, A55, A76, KRYO_SILVER = (0x41, 0xD03), (0x41, 0xD05), (0x41, 0xD0B), (0x51,
         (A76, A55, "cortex-a76"),
         (KRYO_SILVER, (0x51, 0x804), "cortex-a55"),
         ((0x51, 0x801), (0x51, 0x800), "cortex-a53"),
-        ((0x53, 0x002), A55, "generic"),
+        ((0x53, 0x002), A55, "exynos-m3"),
+        ((0x53, 0x0FF), A55, "generic"),
+        ((*A55, 0), A55, "cortex-a55r0"),
+        ((*A55, 1), (*A55, 0), "cortex-a55"),
+        ((*A76, 0), A55, "cortex-a76"),
+        ((0x51, 0x803), (0x51, 0x802), "cortex-a55r0"),
+        ((0x48, 0xD40), A55, "cortex-a76"),  # from ARM, that part is the Neoverse V1
+        ((0x51, 0x001), (0x51, 0x001), "oryon"),
+        ((0x41, 0xD85), (0x41, 0xD87), "cortex-x925"),
         ((0x48, 0xD03), A53, "generic"),  # another maker's part with the A53's number
         (None, A53, "generic"),
         (A53, None, "cortex-a53"),
@@ -110,6 +123,79 @@ def test_big_cores_that_are_switched_off_are_not_taken_for_little_ones(runner, c
 def test_an_old_kernel_gives_one_part_for_all(runner, chip):
     chip(old_cpuinfo(chip.here + 4, (0x41, 0xC07)), chip.here + 4)
     assert selected_core(runner) == "cortex-a7"
+
+
+@pytest.mark.parametrize("khz, expected", [(1500, "cortex-a53"), (2000, "generic"), (0, "generic")])
+def test_but_not_for_a_second_cluster_that_may_differ(runner, chip, khz, expected):
+    clocks = {f"cpu{n}/cpufreq/cpuinfo_max_freq": x for n, x in ((0, 1500), (4, khz)) if x}
+    chip(old_cpuinfo(chip.here + 8, A53), chip.here + 8, clocks)
+    assert selected_core(runner) == expected
+
+
+def test_short_calls_take_the_biggest_core_that_can_run_them(runner, chip):
+    chip(cpuinfo([(0x41, 0xD46), (0x41, 0xD47), (0x41, 0xD4E)]), 3, {"aarch32_el0": "0-1"})
+    target, counts = runner.build.recipe.target, {"cortex-a710": 2, "cortex-x3": 3}
+    entries = [Entry(target.name, "neon", core, threads=n) for core, n in counts.items()]
+    options = Options(workload=Workload("", ()), tuning=Tuning({x.key: x for x in entries}))
+    with open_runner(Qemu(), build(Recipe(target, options))) as tuned:
+        tuned = replace(
+            tuned, workspace=replace(tuned.workspace, launcher=runner.workspace.launcher)
+        )
+        job, found = tuned.job(Settings("neon")), []
+        threads = job.buffer(bytes(4))
+        job.call("mg_tuned_threads", context=job.context(), threads=threads)
+        job.read(threads, found.append)
+        assert tuned.run([job]) == [None]
+    assert found[0][0] == (2 if target.arch == "arm" else 3)
+
+
+def has_dot(runner, cpu):
+    launcher = list(runner.workspace.launcher)
+    launcher[launcher.index("-cpu") + 1] = cpu
+    runner = replace(runner, workspace=replace(runner.workspace, launcher=launcher))
+    job, statuses = runner.job(Settings()), []
+    job.call("mg_tier_supported", statuses.append, tier=tier_ids()["neon-dot"])
+    assert runner.run([job]) == [None]
+    return statuses == [0]
+
+
+A55_R1, A75 = (*A55, 1), (0x41, 0xD0A)
+# ARMv8 CPUs for which qemu reports no dot product, as an old kernel would, and then older ones.
+SILENT, OLDER = {"arm": "max", "aarch64": "a64fx"}, {"arm": "cortex-a7", "aarch64": "cortex-a53"}
+
+
+@pytest.mark.parametrize(
+    "parts, name, in_32_bits, in_64_bits",
+    [
+        ([KRYO_SILVER, (0x51, 0x804)], "Qualcomm Technologies, Inc SM8150", True, True),
+        ([A55_R1, (0x48, 0xD40)], "", True, True),
+        ([A55_R1, (0x53, 0x003)], "", True, True),
+        ([A55_R1, (*A75, 2)], "MT6779", True, True),
+        ([A55_R1, (*A75, 1)], "MT6779", False, False),
+        ([(*A55, 0), A76], "", False, False),
+        ([A55_R1, (0x53, 0x002)], "", False, False),
+        ([(0x51, 0x803), (0x51, 0x802)], "Qualcomm Technologies, Inc SDM845", False, False),
+        ([A53, A53], "MT6762", False, False),
+        ([A55_R1, None], "MT6779", False, False),
+        ([A55_R1, A55_R1], "Spreadtrum SC9863a", False, True),
+        ([A55_R1, (*A75, 3)], "Unisoc T310", False, True),
+        ([A55_R1, (*A75, 3)], "Unisoc UMS312", False, True),
+        ([A55_R1, (*A75, 3)], "Unisoc T610", True, True),
+        ([A55_R1, A55_R1], "", False, True),
+        ([A55_R1, A55_R1], "Generic DT based system", False, True),
+    ],
+)
+def test_ids_show_a_dot_product_that_the_kernel_is_too_old_to_report(
+    runner, chip, parts, name, in_32_bits, in_64_bits
+):
+    chip(cpuinfo(parts, name and f"Hardware\t: {name}\n"), len(parts))
+    arch = runner.build.recipe.target.arch
+    assert has_dot(runner, SILENT[arch]) == (in_32_bits if arch == "arm" else in_64_bits)
+
+
+def test_ids_are_not_believed_of_an_older_architecture(runner, chip):
+    chip(cpuinfo([A76] * 4), 4)
+    assert not has_dot(runner, OLDER[runner.build.recipe.target.arch])
 
 
 @pytest.mark.parametrize(
@@ -149,6 +235,16 @@ def test_a_target_file_changes_one_key_of_a_core_and_adds_another_core(tmp_path)
     schedules = target.schedules(target.isas[0])
     assert (schedules["cortex-a53"].block_kb, schedules["cortex-a53"].pipeline) == (32, "a53")
     assert schedules["new"] == schedules["generic"]
-    path.write_text(text + "ids = [0x41_D03]\n")
+    assert target.core_named(0x53, 0x002) == "new"
+    path.write_text(text + "ids = [0x41_D05]\n")
+    assert load_target(str(path)).core_named(0x41, 0xD05, variant=0) == "new"
+    path.write_text(text + "ids = [0x41_D03]\n[cores.other]\nids = [0x41_D03]\n")
     with pytest.raises(InputError, match="0x41d03"):
         load_target(str(path))
+
+
+def test_the_first_a55_gets_the_a53s_loops():
+    target = load_target("arm64-v8a")
+    schedules = target.schedules(target.isas[0])
+    pipelines = [schedules[target.core_named(*A55, variant)].pipeline for variant in (0, 1)]
+    assert pipelines == ["a53", "a55"]

@@ -2,10 +2,13 @@
 
 import json
 import re
+import zipfile
 
 import pytest
 from elf_checks import check_android_library, exported
-from support import cli, run
+from elftools.dwarf.callframe import FDE
+from elftools.elf.elffile import ELFFile
+from support import ROOT, cli, run
 
 from mobilegemm.spec.api import whole_api
 from mobilegemm.spec.recipe import Recipe
@@ -56,3 +59,36 @@ def test_the_first_armv7_tier_has_neon_and_nothing_from_vfpv4(need):
     for name, text in code.items():
         if "_neon_" not in name:
             assert not re.search(r"\t(vfn?m[as]|[su]div|vcvt\S*f16)", text), name
+
+
+@pytest.mark.parametrize("abi", ANDROID_ABIS)
+def test_a_crash_report_can_unwind_through_every_function(need, abi):
+    built = build(Recipe(load_target(abi)))
+    listing = run(need("llvm-nm-19"), "--defined-only", built.shared_library(strip=False))
+    functions = {int(x, 16) & ~1 for x in re.findall(r"^(\w+) [tT] (?!in_order)", listing, re.M)}
+    assert len(functions) > 100
+    with built.shared_library().open("rb") as file:
+        elf = ELFFile(file)
+        segments = {segment["p_type"] for segment in elf.iter_segments()}
+        if abi == "armeabi-v7a":
+            assert "PT_ARM_EXIDX" in segments
+            table = elf.get_ehabi_infos()[0]
+            entries = [table.get_entry(index) for index in range(table.num_entry())]
+            # An entry reaches to the next, and the last one marks the end of the code.
+            assert all(entry.unwindable for entry in entries[:-1])
+            assert entries[0].function_offset <= min(functions)
+        else:
+            assert "PT_GNU_EH_FRAME" in segments
+            frames = [x for x in elf.get_dwarf_info().EH_CFI_entries() if isinstance(x, FDE)]
+            assert functions <= {frame["initial_location"] for frame in frames}
+
+
+def test_the_archive_declares_every_opencl_library_that_the_loader_tries(tmp_path):
+    cli("build", "--target", "x86", "--opencl", "--aar", "-o", tmp_path)
+    with zipfile.ZipFile(tmp_path / "mobilegemm.aar") as archive:
+        manifest = archive.read("AndroidManifest.xml").decode()
+    declared = re.findall(r'-library android:name="(.+?)" android:required="false"', manifest)
+    driver = (ROOT / "templates" / "opencl" / "cl_driver.c").read_text()
+    tried = re.search(r"__ANDROID__.*?names\[\] = \{(.*?)\}", driver, re.S)[1]
+    assert set(declared) == set(re.findall('"(.+?)"', tried))
+    assert {"libOpenCL.so", "libOpenCL-pixel.so", "libOpenCL-car.so"} <= set(declared)

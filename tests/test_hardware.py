@@ -4,12 +4,17 @@ import pytest
 
 from mobilegemm.devices.hardware import Hardware, Readings, chip_name, read_clusters, read_sensors
 
-CPU, ZONE = "/sys/devices/system/cpu/cpu", "/sys/class/thermal/thermal_zone"
+CPUS, PACKAGE = "/sys/devices/system/cpu", "topology/core_siblings_list"
+CPU, ZONE = f"{CPUS}/cpu", "/sys/class/thermal/thermal_zone"
 
 
-def cpuinfo(*parts, implementer=0x41):
-    entry = "processor\t: {}\nBogoMIPS\t: 38.40\nCPU implementer\t: {:#x}\nCPU part\t: {:#05x}\n\n"
-    return "".join(entry.format(cpu, implementer, part) for cpu, part in enumerate(parts) if part)
+def cpuinfo(*parts, implementer=0x41, variant=1):
+    return "".join(
+        f"processor\t: {cpu}\nBogoMIPS\t: 38.40\nCPU implementer\t: {implementer:#x}\n"
+        f"CPU variant\t: {variant:#x}\nCPU part\t: {part:#05x}\n\n"
+        for cpu, part in enumerate(parts)
+        if part
+    )
 
 
 def files(name, *values):
@@ -59,6 +64,60 @@ OLD_KERNEL += "CPU implementer\t: 0x41\nCPU part\t: 0xd03\n\nHardware\t: MT6735\
             clocks(1400, 1400, 1900, 1900),
             [((2, 3), "", 1900), ((0, 1), "", 1400)],
             id="an old kernel names one core of several kinds",
+        ),
+        pytest.param(
+            cpuinfo(0xD03, 0xD03, 0xD07, 0xD07),
+            clocks(1440, 1440),
+            [((2, 3), "cortex-a57", 0), ((0, 1), "cortex-a53", 1440)],
+            id="big cores that are listed but off",
+        ),
+        pytest.param(
+            cpuinfo(0xD07, 0xD03),
+            clocks(0, 1440),
+            [((0,), "cortex-a57", 0), ((1,), "cortex-a53", 1440)],
+            id="the same, with the big core first",
+        ),
+        pytest.param(
+            cpuinfo(*[0xD03] * 4),
+            clocks(0, 1500, 1100, 0) | files("cpufreq/related_cpus", "", "0 1", "2 3"),
+            [((0, 1), "cortex-a53", 1500), ((2, 3), "cortex-a53", 1100)],
+            id="a core that is listed but off has its neighbour's clock",
+        ),
+        pytest.param(
+            OLD_KERNEL,
+            clocks(1700) | files("cpufreq/related_cpus", "0") | files(PACKAGE, "0-3"),
+            [((0, 1, 2, 3), "cortex-a53", 1700)],
+            id="a clock for each core, in one package",
+        ),
+        pytest.param(
+            OLD_KERNEL,
+            clocks(1700) | files("cpufreq/related_cpus", "0") | files(PACKAGE, "0"),
+            [((0, 1, 2, 3), "cortex-a53", 1700)],
+            id="a clock and a package for each core",
+        ),
+        pytest.param(
+            OLD_KERNEL,
+            clocks(1555, 1555) | files(PACKAGE, "0-1", "0-1"),
+            [((2, 3), "", 0), ((0, 1), "", 1555)],
+            id="an old kernel's one name is not given to a cluster that is off",
+        ),
+        pytest.param(
+            cpuinfo(0, 0xD03, 0),
+            clocks(0, 2000) | {f"{CPUS}/present": "0-3"},
+            [((2, 3), "", 0), ((1,), "cortex-a53", 2000), ((0,), "", 0)],
+            id="two clusters that have left every list but one",
+        ),
+        pytest.param(
+            cpuinfo(0xD05, 0xD05, 0),
+            clocks(1800, 1800) | files("cpu_capacity", 400, 400, 1024) | files(PACKAGE, "0-2"),
+            [((2,), "", 0), ((0, 1), "cortex-a55", 1800)],
+            id="one package of two kinds",
+        ),
+        pytest.param(
+            cpuinfo(0xD05, 0xD0A, variant=0),
+            {},
+            [((1,), "cortex-a75", 0), ((0,), "cortex-a55r0", 0)],
+            id="the first A55",
         ),
         pytest.param("Permission denied", clocks("x"), [((0,), "", 0)], id="nonsense"),
         pytest.param("", {}, [], id="nothing"),

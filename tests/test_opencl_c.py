@@ -198,7 +198,8 @@ def test_the_host_layer_survives_every_failure_and_leaks_nothing(fake_driver, tm
         ({"MOBILEGEMM_OPENCL_LIBRARY": "libm.so.6"}, "lacks OpenCL 1.2's functions"),
         ({"FAKE_NO_DEVICE": 1}, "OpenCL lists no device"),
         ({"MOBILEGEMM_OPENCL_DEVICE": "Mali"}, "none of the name asked for"),
-        ({"FAKE_NO_COMPILER": 1}, "returned -11:\nline 1: the compiler is on strike"),
+        ({"FAKE_BUILD_CODE": -11}, "returned -11:\nline 1: the compiler is on strike"),
+        ({"FAKE_BUILD_CODE": -6}, "could not build a kernel: clBuildProgram returned -6:\nline 1"),
     ],
 )
 def test_python_explains_a_missing_or_broken_driver(fake_driver, fault, message):

@@ -114,6 +114,24 @@ def test_phones_share_one_file_and_a_lost_one_resumes(fake_times, plug_in, workl
     assert {entry.stage for entry in entries(file)} == {"finished"} and new.runs - runs < 5
 
 
+def test_a_cluster_that_stays_off_is_not_tuned_on_another(plug_in, workload, tmp_path, monkeypatch):
+    monkeypatch.setattr(speed, "emulation", lambda runner: "")
+    phone, file = plug_in(abis=("x86_64",), cpu="", online=0x3F), tmp_path / "t.toml"
+    command = ("tune", workload, "-o", file, "--device", phone.name, "--budget", 1)
+    assert "it ran the work on CPU 0" in cli(*command, status=1).stderr
+    assert not file.exists() or not any(entry.values or entry.tried for entry in entries(file))
+    cli(*command, "--cluster", "little")
+
+
+def test_32_bit_code_is_tuned_only_on_cores_that_run_it(fake_times, plug_in, workload, tmp_path):
+    phone = plug_in(clusters=((3, 0xD46, 100), (2, 0xD47, 200), (1, 0xD4E, 300)))
+    phone.set("/sys/devices/system/cpu/aarch32_el0", "0-4")
+    arguments = ("--device", phone.name, "--target", "armeabi-v7a", "--target", "arm64-v8a")
+    cli("tune", workload, "-o", tmp_path / "t.toml", "--cluster", "big", *arguments)
+    cores = {entry.abi: entry.core for entry in entries(tmp_path / "t.toml")}
+    assert cores == {"armeabi-v7a": "cortex-a710", "arm64-v8a": "cortex-x3"}
+
+
 @pytest.mark.parametrize(
     "arguments, status, message",
     [

@@ -18,6 +18,7 @@ from mobilegemm.devices.hardware import (
     Hardware,
     Readings,
     chip_name,
+    cpus_for_32_bits,
     read_clusters,
     read_sensors,
     sensor_files,
@@ -94,7 +95,8 @@ def _hardware() -> Hardware:
     allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else ()
     clusters = read_clusters(cpuinfo, _layout(), allowed)
     system = f"{platform.system()} on {platform.machine()}"
-    return Hardware(system, chip_name(cpuinfo) or platform.processor(), clusters)
+    soc = chip_name(cpuinfo) or platform.processor()
+    return Hardware(system, soc, clusters, cpus_for_32_bits=cpus_for_32_bits(_layout()))
 
 
 class Host:

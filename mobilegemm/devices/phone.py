@@ -87,6 +87,7 @@ class Phone:
             soc or self._property("board.platform"),
             hardware.read_clusters(facts.cpuinfo, facts.layout),
             _WARM_UP_MS,
+            hardware.cpus_for_32_bits(facts.layout),
         )
 
     def sense(self, cpu: int) -> Readings:

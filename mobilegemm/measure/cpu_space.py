@@ -52,11 +52,14 @@ def cpu_settings(tier: str, threads: int, values: Values) -> Settings:
 
 def cpu_space(runner: Runner, threads: int) -> Space:
     """For the runner's cluster, at the newest tier that the device has."""
-    recipe, hardware = runner.build.recipe, runner.device.hardware()
+    recipe, hardware = runner.build.recipe, runner.hardware
     target, tier = recipe.target, runner.runnable_tiers()[-1]
     isa = next(isa for isa in target.isas if isa.name == tier)
     cluster = hardware.cluster_of(next(iter(runner.cpus(1)), 0))
-    key = Key(target.name, tier, core_name(target, cluster.implementer, cluster.part))
+    core = target.core_named(cluster.implementer, cluster.part, cluster.variant)
+    if core == "generic":
+        core = core_name(target, cluster.implementer, cluster.part)
+    key = Key(target.name, tier, core)
     schedules = recipe.schedules(isa)
     schedule = schedules.get(key.core, schedules["generic"])
     knobs = cpu_knobs(target, isa, schedule)

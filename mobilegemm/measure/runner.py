@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from mobilegemm.codegen.library import recipe_api
 from mobilegemm.devices.base import Device, Exit, Workspace
+from mobilegemm.devices.hardware import Hardware
 from mobilegemm.errors import RunError
 from mobilegemm.measure.job import Job, Settings
 from mobilegemm.spec.api import Api, tier_ids
@@ -46,14 +47,19 @@ class Runner:
     def job(self, settings: Settings) -> Job:
         return Job(self.api, settings)
 
+    @property
+    def hardware(self) -> Hardware:
+        """The device's, as far as it runs this library."""
+        return self.device.hardware().running(self.build.recipe.target)
+
     def cpus(self, threads: int) -> tuple[int, ...]:
         """Those that a timed job is pinned to."""
-        return self.device.hardware().cpus(self.cluster, threads)
+        return self.hardware.cpus(self.cluster, threads)
 
     def _encode(self, job: Job, patience: float) -> bytes:
         if not job.timed_seconds:
             return job.finish(patience)
-        hardware = self.device.hardware()
+        hardware = self.hardware
         cpus = self.cpus(job.settings.threads) if len(hardware.clusters) > 1 else ()
         return job.finish(patience, cpus, hardware.warm_up_ms)
 

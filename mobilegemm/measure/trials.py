@@ -4,6 +4,7 @@ import statistics
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 
+from mobilegemm.errors import RunError
 from mobilegemm.measure.case import Case
 from mobilegemm.measure.job import Job, Settings
 from mobilegemm.measure.model.cases import model_checks
@@ -15,6 +16,7 @@ from mobilegemm.spec.workload import Layer
 
 _SAMPLES, _SAMPLE_NS = 5, 400_000
 _CHECKED_FRAMES = 3
+_ATTEMPTS = 3
 _SMALL_BYTES = 32 << 20
 
 
@@ -34,6 +36,15 @@ def model_trial(runner: Runner, settings: Callable[[Values], Settings]) -> Trial
     return _trial(runner, cases, [1] * len(cases), 4, settings)
 
 
+def _strayed_to(runner: Runner, jobs: Sequence[Job]) -> set[int]:
+    """The CPUs outside the cluster that samples were taken on. Their times are another core's."""
+    found = set[int]()
+    for job in jobs:
+        if not job.settings.gpu and (pinned := runner.cpus(job.settings.threads)):
+            found |= set(job.cpus) - {-1, *pinned}
+    return found
+
+
 def _trial(
     runner: Runner,
     cases: Sequence[Case],
@@ -47,12 +58,21 @@ def _trial(
         return [case.job(runner.api, settings(dict(values))) for case in cases]
 
     def run_together(candidates: Sequence[Values]) -> list[float | str]:
-        jobs = [[job.copy() for job in prepared(tuple(sorted(c.items())))] for c in candidates]
-        # Layer by layer, so that the times that get compared are taken close together.
-        ordered = [job for same_layer in zip(*jobs, strict=True) for job in same_layer]
-        for job in ordered:
-            job.time(_SAMPLES, _SAMPLE_NS)
-        problems = dict(zip(ordered, runner.run(ordered), strict=True))
+        for _ in range(_ATTEMPTS):
+            jobs = [[job.copy() for job in prepared(tuple(sorted(c.items())))] for c in candidates]
+            # Layer by layer, so that the times that get compared are taken close together.
+            ordered = [job for same_layer in zip(*jobs, strict=True) for job in same_layer]
+            for job in ordered:
+                job.time(_SAMPLES, _SAMPLE_NS)
+            problems = dict(zip(ordered, runner.run(ordered), strict=True))
+            if not (strayed := _strayed_to(runner, ordered)):
+                break
+        else:
+            raise RunError(
+                f"cannot tune the {runner.cluster} cores of {runner.device.name}: it ran the work "
+                f"on CPU {min(strayed)}, and may be keeping them switched off. Let it cool and "
+                "turn off its power saving, or choose other cores with --cluster"
+            )
 
         def result(own: list[Job]) -> float | str:
             total = 0.0

@@ -22,6 +22,8 @@ Word = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9][A-Za-z0-9_.-]*\Z", max_length
 _Flag = Annotated[str, Meta(pattern=r"\A(-m(?!llvm)[\w.+=-]+|-O[0-3sz]|-ffixed-\w+)\Z")]
 _Loader = Annotated[str, Meta(pattern=r"\A/[^\x00]*\Z")]
 _Size = Annotated[int, Meta(ge=1, le=65536)]
+_Ids = tuple[Annotated[int, Meta(ge=0, le=0xFF_FFF)], ...]
+_ID_KEYS = ("ids", "r0_ids")
 Pipeline = Literal["generic", "a53", "a55"]
 """The issue rules that a core's kernels are ordered for: `mg_pipeline` in C."""
 _MOST_CORES = 255
@@ -34,8 +36,10 @@ class Core(Struct, frozen=True, forbid_unknown_fields=True):
     block_kb: _Size | None = None
     rows: Annotated[int, Meta(ge=1, le=64)] | None = None
     pipeline: Pipeline = "generic"
-    ids: tuple[Annotated[int, Meta(ge=0, le=0xFF_FFF)], ...] = ()
+    ids: _Ids = ()
     """Each is an ARM implementer's eight bits, then a part's twelve."""
+    r0_ids: _Ids = ()
+    """Ids that mean this core only in their variant 0, whichever core has them otherwise."""
 
 
 class Schedule(Struct, frozen=True):
@@ -79,8 +83,9 @@ class Target(Struct, frozen=True, forbid_unknown_fields=True):
             raise ValueError("`cores` must start with [cores.generic]")
         if len(self.cores) > _MOST_CORES:
             raise ValueError(f"`cores` can have at most {_MOST_CORES} entries")
-        ids = Counter(number for core in self.cores.values() for number in core.ids)
-        if repeated := [number for number, count in ids.items() if count > 1]:
+        cores = self.cores.values()
+        ids = Counter((key, x) for key in _ID_KEYS for core in cores for x in getattr(core, key))
+        if repeated := [number for (_, number), count in ids.items() if count > 1]:
             raise ValueError(f"`cores` has the id {repeated[0]:#x} twice")
         if self.name.lower() in ("include", "symbols"):
             raise ValueError(f"`name` can't be {self.name!r}, which is a folder of every build")
@@ -107,9 +112,11 @@ class Target(Struct, frozen=True, forbid_unknown_fields=True):
         used = {core.pipeline for core in self.cores.values()}
         return ("generic", *(pipeline for pipeline in self.in_order if pipeline in used))
 
-    def core_named(self, implementer: int, part: int) -> str:
-        found = (name for name, core in self.cores.items() if implementer << 12 | part in core.ids)
-        return next(found, "generic")
+    def core_named(self, implementer: int, part: int, variant: int = 1) -> str:
+        number, cores = implementer << 12 | part, self.cores.items()
+        found = [name for name, core in cores if variant == 0 and number in core.r0_ids]
+        found += [name for name, core in cores if number in core.ids]
+        return found[0] if found else "generic"
 
     def shared_library(self, name: str) -> str:
         return {"macos": f"lib{name}.dylib", "windows": f"{name}.dll"}.get(self.os, f"lib{name}.so")
@@ -127,6 +134,14 @@ def _merged_cores(under: dict[str, Any], over: object) -> object:
     """Merges key by key. What isn't a table is left for `convert` to refuse."""
     if not isinstance(over, dict):
         return over
+    # An id stays with the core that the file gives it to, whatever a later release calls it.
+    own = (core for core in over.values() if isinstance(core, dict))
+    taken = [x for core in own if isinstance(core.get("ids"), list) for x in core["ids"]]
+    under = {
+        name: core
+        | {key: [x for x in core[key] if x not in taken] for key in _ID_KEYS if key in core}
+        for name, core in under.items()
+    }
     return under | {
         name: under.get(name, {}) | core if isinstance(core, dict) else core
         for name, core in over.items()

@@ -23,6 +23,8 @@ def untracked(items: Iterable[Any], total: int, label: str) -> Iterable[Any]:
 _FLAGS = (
     *("-ffreestanding", "-fno-stack-protector", "-ffunction-sections", "-fdata-sections"),
     *("-gline-tables-only", "-fdebug-compilation-dir=.", "-fno-ident"),
+    # Freestanding code has none by default, and a crash report would stop short of the app's call.
+    "-fasynchronous-unwind-tables",
     *("-Wall", "-Wextra", "-Werror"),
 )
 
@@ -31,9 +33,6 @@ def target_flags(target: Target) -> list[str]:
     flags = [] if target.triple == "native" else [f"--target={target.triple}"]
     if target.os != "windows":
         flags.append("-fPIC")
-    if target.arch == "arm":
-        # ARM's unwind tables would import the C++ runtime. Debuggers use the symbols' own frames.
-        flags.append("-fno-unwind-tables")
     return flags
 
 

@@ -35,8 +35,10 @@ extern const mg_tier_entry mg_tiers[];
 extern const int mg_tier_count;
 extern const char mg_core_names[]; /* one after another, which needs no relocations, then an empty one */
 
-/* ARM's implementer and part numbers for each of those cores, ending in a core of 0. */
-typedef struct mg_core_id { unsigned id : 20, core : 8; } mg_core_id;
+/* ARM's implementer and part numbers for each of those cores, ending in a core of 0. Those with
+ * MG_ONLY_R0 match only a part's variant 0, and come first. */
+enum { MG_ONLY_R0 = 1 << 20 };
+typedef struct mg_core_id { unsigned id : 21, core : 8; } mg_core_id;
 extern const mg_core_id mg_core_ids[];
 
 /* The thread counts that tuning found, by index of tier and core, ending in a count of 0. */

@@ -1,5 +1,5 @@
 /* Reading the CPU's features. ARM's come from the kernel: reading ID registers traps on old ones. */
-#include "cpu.h"
+#include "chip.h"
 
 MG_INLINE unsigned if_all(unsigned long bits, unsigned long wanted, unsigned feature) {
   return (bits & wanted) == wanted ? feature : 0;
@@ -54,10 +54,11 @@ unsigned mg_read_features(void) {
 #elif defined(__aarch64__)
 
 unsigned long getauxval(unsigned long type);
-enum { AT_HWCAP = 16, AT_HWCAP2 = 26, HWCAP_ASIMDDP = 1 << 20, HWCAP2_I8MM = 1 << 13 };
+enum { AT_HWCAP = 16, AT_HWCAP2 = 26, HWCAP_ATOMICS = 1 << 8, HWCAP_ASIMDDP = 1 << 20, HWCAP2_I8MM = 1 << 13 };
 
 unsigned mg_read_features(void) {
-  return MG_HAS_NEON | if_all(getauxval(AT_HWCAP), HWCAP_ASIMDDP, MG_HAS_DOT) |
+  const unsigned long bits = getauxval(AT_HWCAP);
+  return MG_HAS_NEON | (mg_chip_has_dot(bits & HWCAP_ASIMDDP, bits & HWCAP_ATOMICS) ? MG_HAS_DOT : 0) |
          if_all(getauxval(AT_HWCAP2), HWCAP2_I8MM, MG_HAS_I8MM);
 }
 
@@ -65,11 +66,12 @@ unsigned mg_read_features(void) {
 
 unsigned long getauxval(unsigned long type);
 enum { AT_HWCAP = 16, HWCAP_NEON = 1 << 12, HWCAP_VFPV4 = 1 << 16, HWCAP_ASIMDDP = 1 << 24 };
+enum { AT_HWCAP2 = 26, HWCAP2_CRC32 = 1 << 4 };
 
 unsigned mg_read_features(void) {
   const unsigned long bits = getauxval(AT_HWCAP);
   return if_all(bits, HWCAP_NEON, MG_HAS_NEON) | if_all(bits, HWCAP_VFPV4, MG_HAS_VFPV4) |
-         if_all(bits, HWCAP_ASIMDDP, MG_HAS_DOT);
+         (mg_chip_has_dot(bits & HWCAP_ASIMDDP, getauxval(AT_HWCAP2) & HWCAP2_CRC32) ? MG_HAS_DOT : 0);
 }
 
 #else

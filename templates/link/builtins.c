@@ -35,9 +35,14 @@ HELPER void __aeabi_memmove(void *to, const void *from, size_t size) { memmove(t
 HELPER void __aeabi_memset(void *to, size_t size, int value) { memset(to, value, size); }
 HELPER void __aeabi_memclr(void *to, size_t size) { memset(to, 0, size); }
 
+/* Unwind tables refer to these only to make a linker add the C++ runtime. Every unwinder has its own
+ * for such tables, so they are never called. */
+HELPER int __aeabi_unwind_cpp_pr0(void) { return 9; /* _URC_FAILURE */ }
+
 #define ALIAS(name, original) extern __typeof__(original) name __attribute__((alias(#original)))
 #define ALIGNED_ALIASES(original) ALIAS(original##4, original); ALIAS(original##8, original)
 
+ALIAS(__aeabi_unwind_cpp_pr1, __aeabi_unwind_cpp_pr0);
 ALIAS(__aeabi_uidiv, __aeabi_uidivmod);
 ALIAS(__aeabi_idiv, __aeabi_idivmod);
 ALIGNED_ALIASES(__aeabi_memcpy);

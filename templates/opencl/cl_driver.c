@@ -19,8 +19,9 @@ int dlclose(void *);
 
 #if defined(__ANDROID__)
 #define VENDOR_FOLDER(lib) "/vendor/" lib "/", "/vendor/" lib "/egl/", "/system/vendor/" lib "/"
-static const char *const names[] = {"libOpenCL.so", "libGLES_mali.so", "libmali.so", "libOpenCL-pixel.so",
-                                    "libPVROCL.so"};
+/* From API 31 an app can open only those that its manifest declares, as android/AndroidManifest.xml.j2 does. */
+static const char *const names[] = {"libOpenCL.so",       "libGLES_mali.so",  "libmali.so",
+                                    "libOpenCL-pixel.so", "libOpenCL-car.so", "libPVROCL.so"};
 #ifdef __LP64__
 static const char *const folders[] = {"", VENDOR_FOLDER("lib64")};
 #else
@@ -66,7 +67,7 @@ void mg_cl_append_number(char *to, size_t size, int number) {
 static bool load(const char *path, mg_cl_driver *cl) {
   void *library = open_library(path);
   if (!library) return false;
-  /* A Pixel's library must be switched on, and then hands out its functions itself. */
+  /* A Pixel's or a car's library must be switched on, and then hands out its functions itself. */
   void (*enable)(void) = (void (*)(void))find_symbol(library, "enableOpenCL");
   void *(*pointer_to)(const char *) = (void *(*)(const char *))find_symbol(library, "loadOpenCLPointer");
   if (enable) enable();

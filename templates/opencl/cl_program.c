@@ -96,10 +96,10 @@ static void record_build_log(mg_cl_device *device, cl_program program) {
 
 static mg_status make_kernel(mg_cl_device *device, cl_program program, const char *options, mg_cl_kernel *made) {
   cl_int code;
-  const mg_status built = MG_CL(device, clBuildProgram, program, 1, &device->id, options, NULL, NULL);
-  if (built != MG_OK) {
+  /* The code says little: Adreno's compiler gives CL_OUT_OF_HOST_MEMORY for a kernel that it can't build. */
+  if (MG_CL(device, clBuildProgram, program, 1, &device->id, options, NULL, NULL) != MG_OK) {
     record_build_log(device, program);
-    return built == MG_ERROR_MEMORY ? built : MG_ERROR_PROGRAM;
+    return MG_ERROR_PROGRAM;
   }
   made->kernel = device->cl.clCreateKernel(program, made->source->name, &code);
   MG_TRY(mg_cl_status(device, "clCreateKernel", code));

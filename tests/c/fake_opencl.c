@@ -109,7 +109,7 @@ cl_int clBuildProgram(cl_program program, cl_uint count, const cl_device_id *dev
                       void (*notify)(cl_program, void *), void *user) {
   if (!strstr(options, fake.khr_dot ? "-DKHR_DOT=1 -DARM_DOT=0" : "-DKHR_DOT=0 -DARM_DOT=1")) abort();
   if (!strstr(options, "-cl-std=CL3.0") == (fake.khr_dot && strstr(options, "-DFORM=5 "))) abort();
-  return has("FAKE_NO_COMPILER") ? CL_BUILD_PROGRAM_FAILURE : status();
+  return has("FAKE_BUILD_CODE") ? atoi(getenv("FAKE_BUILD_CODE")) : status();
 }
 
 cl_int clGetProgramInfo(cl_program program, cl_program_info what, size_t room, void *to, size_t *needed) {

@@ -76,7 +76,7 @@ class Phone:
 
     def _describe_cpus(self):
         cores = [(part, mhz) for count, part, mhz in self.clusters for _ in range(count)]
-        entry = "processor\t: {}\nCPU implementer\t: 0x41\nCPU part\t: {:#x}\n"
+        entry = "processor\t: {}\nCPU implementer\t: 0x41\nCPU variant\t: 0x1\nCPU part\t: {:#x}\n"
         self.set("/proc/cpuinfo", "\n".join(entry.format(n, c[0]) for n, c in enumerate(cores)))
         for cpu, (_, mhz) in enumerate(cores):
             for file in ("cpuinfo_max_freq", "scaling_max_freq"):
