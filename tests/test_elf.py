@@ -65,7 +65,7 @@ def test_the_first_armv7_tier_has_neon_and_nothing_from_vfpv4(need):
 def test_a_crash_report_can_unwind_through_every_function(need, abi):
     built = build(Recipe(load_target(abi)))
     listing = run(need("llvm-nm-19"), "--defined-only", built.shared_library(strip=False))
-    functions = {int(x, 16) & ~1 for x in re.findall(r"^(\w+) [tT] (?!in_order)", listing, re.M)}
+    functions = {int(x, 16) for x in re.findall(r"^(\w+) [tT] (?!in_order)", listing, re.M)}
     assert len(functions) > 100
     with built.shared_library().open("rb") as file:
         elf = ELFFile(file)
