@@ -101,9 +101,9 @@ def bench(
 
     def work(runner: Runner, track: Track) -> Iterable[LayerResult]:
         result = result_of(runner.device, runner.build.recipe.target)
-        cases = [check.case(_CHECKED_FRAMES) for check in checks] or builtin_benchmarks(
-            runner.build.recipe
-        )
+        cases = [
+            check.case(0 if check.file.stream else _CHECKED_FRAMES) for check in checks
+        ] or builtin_benchmarks(runner.build.recipe)
         if options.backend == "opencl":
             settings = find_gpu(runner).settings()
         else:

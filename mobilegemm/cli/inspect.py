@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import click
@@ -21,16 +22,23 @@ if TYPE_CHECKING:
 def _print_ports(file: ModelFile, ports: Ports, model: Model | None) -> None:
     from mobilegemm.spec.model import shape_text
 
-    fixed = {
+    fixed: dict[tuple[str, str], Sequence[object]] = {
         ("input", name): shape
         for name, shape in (model.input_shapes if model else file.shapes).items()
     }
     if model:
-        fixed |= {("output", x.name): x.shape for x in model.graph.outputs}
-        fixed |= {("output", file.states[x.name]): x.shape for x in model.graph.states}
+        fixed |= {("input", x.name): x.extents for x in model.graph.inputs}
+        fixed |= {("output", x.name): x.extents for x in model.graph.outputs}
+        fixed |= {
+            ("output", file.states[x.name]): x.shape
+            for x in model.graph.states
+            if x.name in file.states
+        }
     roles = {("input", name): "constant" for name in file.constants}
     roles |= {("input", name): "state" for name in file.states}
     roles |= {("output", name): f"feeds {state}" for state, name in file.states.items()}
+    for name, delay in model.graph.delays.items() if model else ():
+        roles["output", name] = f"delayed by {delay}"
     rows = []
     for kind, listed in (("input", ports.inputs), ("output", ports.outputs)):
         for port in listed:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from mobilegemm.spec.recipe import Options
 
 
-def _pairs(flag: str, metavar: str, help: str) -> Callable[[Any], Any]:
+def _pairs(flag: str, field: str, metavar: str, help: str) -> Callable[[Any], Any]:
     def parse(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> object:
         from mobilegemm.spec import model
 
@@ -30,19 +30,41 @@ def _pairs(flag: str, metavar: str, help: str) -> Callable[[Any], Any]:
         return found
 
     return click.option(
-        f"--{flag}", f"{flag}s", multiple=True, callback=parse, metavar=metavar, help=help
+        f"--{flag}", field, multiple=True, callback=parse, metavar=metavar, help=help
     )
 
 
 # Each is a field of `ModelFile`.
 MODEL_OPTIONS = {
-    "shapes": _pairs("shape", "INPUT=SIZES", "An input's shape, as in input=1,576."),
-    "constants": _pairs("constant", "INPUT=VALUE", "Fixes an input's value, as in sr=16000."),
-    "states": _pairs(
-        "state",
-        "INPUT=OUTPUT",
-        "The library keeps this input, starts it at zero, and feeds it from that output.",
-    ),
+    field: _pairs(flag, field, metavar, help)
+    for flag, field, metavar, help in (
+        (
+            "shape",
+            "shapes",
+            "INPUT=SIZES",
+            "An input's shape, as in input=1,576. "
+            "A range, as in x=1..200,1,40, is a size that each call gives.",
+        ),
+        ("constant", "constants", "INPUT=VALUE", "Fixes an input's value, as in sr=16000."),
+        (
+            "state",
+            "states",
+            "INPUT=OUTPUT",
+            "The library keeps this input, starts it at zero, and feeds it from that output.",
+        ),
+        (
+            "stream",
+            "stream",
+            "INPUT=AXIS[:FRAMES]",
+            "Runs an offline model along this axis, with 1 or so many new frames a call.",
+        ),
+        (
+            "stft",
+            "stft",
+            "INPUT=SIZE:HOP:WINDOW",
+            "This spectrum, and any output of its shape, become one hop of samples.",
+        ),
+    )
 }
 
 
@@ -53,7 +75,9 @@ def with_options(files: Sequence[ModelFile], given: dict[str, dict[str, Any]]) -
     from mobilegemm.compiler.model import read_ports
 
     if any(given.values()) and not files:
-        raise click.UsageError(f"--{next(key for key in given if given[key])[:-1]} needs a model")
+        raise click.UsageError(
+            f"--{next(key for key in given if given[key]).removesuffix('s')} needs a model"
+        )
     shared = len(files) > 1 and any(given.values())
     inputs = [
         {port.name for port in read_ports(file).inputs} if shared else set() for file in files

@@ -7,16 +7,36 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from mobilegemm.compiler.sizes import (
+    Extent,
+    Size,
+    at_largest,
+    highest,
+    lowest,
+)
+
 _NUMBERS = itertools.count()
 
 
 @dataclass(frozen=True, eq=False)
 class Loop:
-    """A counter from 0 up to `extent`."""
+    """A counter from 0 up to `extent`, or up to `size` if that is given at run time."""
 
     extent: int
+    size: Size | None = None
     number: int = field(default_factory=_NUMBERS.__next__)
     """Orders loops the same way in every run."""
+
+    @staticmethod
+    def over(count: Extent) -> Loop:
+        if not isinstance(count, Size):
+            return Loop(int(count))
+        # One that is only ever 0 or 1 must still be a loop.
+        return Loop(max(count.highest, 2), count)
+
+    @property
+    def count(self) -> Extent:
+        return self.size or self.extent
 
     @property
     def index(self) -> Affine:
@@ -27,7 +47,7 @@ class Loop:
 class Affine:
     """`offset` plus each loop's counter times its stride."""
 
-    offset: int = 0
+    offset: Extent = 0
     terms: tuple[tuple[Loop, int], ...] = ()
 
     @property
@@ -38,12 +58,16 @@ class Affine:
         return next((stride for own, stride in self.terms if own is loop), 0)
 
     @property
-    def least(self) -> int:
-        return self.offset + sum(min(stride, 0) * (loop.extent - 1) for loop, stride in self.terms)
+    def least(self) -> Extent:
+        return self.offset + sum(min(stride, 0) * (loop.count - 1) for loop, stride in self.terms)
 
     @property
-    def most(self) -> int:
-        return self.offset + sum(max(stride, 0) * (loop.extent - 1) for loop, stride in self.terms)
+    def most(self) -> Extent:
+        return self.offset + sum(max(stride, 0) * (loop.count - 1) for loop, stride in self.terms)
+
+    def is_within(self, extent: Extent) -> bool:
+        """Whether it stays from 0 to just under this, at every run-time size."""
+        return lowest(self.least) >= 0 and lowest(extent - self.most) > 0
 
     def __add__(self, other: Index) -> Affine:
         return weighted_sum((self, other), (1, 1))
@@ -64,19 +88,20 @@ class Affine:
     def substituted(self, values: Substitution) -> Affine:
         if not any(loop in values for loop, _ in self.terms):
             return self
-        parts = [values[loop] if loop in values else loop.index for loop, _ in self.terms]
+        parts = [values.get(loop) or loop.index for loop, _ in self.terms]
         return weighted_sum([self.offset, *parts], [1, *(stride for _, stride in self.terms)])
 
 
-Index = Affine | int
+Index = Affine | Extent
 Substitution = Mapping[Loop, Affine]
 
 
 def weighted_sum(parts: Iterable[Index], weights: Iterable[int]) -> Affine:
-    offset, strides = 0, dict[Loop, int]()
+    offset: Extent = 0
+    strides: dict[Loop, int] = {}
     for part, weight in zip(parts, weights, strict=True):
         if not isinstance(part, Affine):
-            offset += int(part) * int(weight)
+            offset += (part if isinstance(part, Size) else int(part)) * int(weight)
             continue
         offset += part.offset * int(weight)
         for loop, stride in part.terms:
@@ -96,7 +121,7 @@ def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
 class Axis(NamedTuple):
     """One direction through a block of memory."""
 
-    extent: int
+    extent: Extent
     stride: int
 
 
@@ -122,18 +147,18 @@ class Located(NamedTuple):
     splits: list[Split]
 
 
-def _digits(address: int, axes: Sequence[Axis]) -> list[int] | None:
-    """The position of one address along each axis, if the axes reach it."""
-    address -= sum(min(stride, 0) * (extent - 1) for extent, stride in axes)
-    digits = [0] * len(axes)
+def _digits(address: Extent, axes: Sequence[Axis]) -> list[Extent] | None:
+    """The position of one address along each axis, if the axes reach it when at their longest."""
+    address -= sum(min(stride, 0) * (highest(extent) - 1) for extent, stride in axes)
+    digits: list[Extent] = [0] * len(axes)
     for at in sorted(range(len(axes)), key=lambda at: -abs(axes[at].stride)):
-        extent, stride = axes[at]
+        extent, stride = highest(axes[at].extent), axes[at].stride
         if extent > 1:
-            digit, address = divmod(address, abs(stride))
-            if not 0 <= digit < extent:
+            digit, address = address // abs(stride), address % abs(stride)
+            if lowest(digit) < 0 or highest(digit) >= extent:
                 return None
             digits[at] = digit if stride > 0 else extent - 1 - digit
-    return None if address else digits
+    return digits if address == 0 else None
 
 
 def locate(at: Affine, axes: Sequence[Axis], whole: Iterable[Loop] = ()) -> Located | None:
@@ -147,24 +172,25 @@ def locate(at: Affine, axes: Sequence[Axis], whole: Iterable[Loop] = ()) -> Loca
     if start is None:
         return None
     coordinates, splits, waiting = list(map(Affine, start)), [], list(at.terms)
+    first = list(map(at_largest, start))
     while waiting:
         loop, stride = waiting.pop()
-        after = _digits(at.offset + stride, axes)
+        after = _digits(at_largest(at.offset) + stride, axes)
         if after is None:
             return None
-        steps = [end - begin for begin, end in zip(start, after, strict=True)]
+        steps = [highest(end) - begin for begin, end in zip(first, after, strict=True)]
         run = min(
-            (axis.extent - 1 - begin if step > 0 else begin) // abs(step) + 1
-            for axis, begin, step in zip(axes, start, steps, strict=True)
+            (highest(axis.extent) - 1 - begin if step > 0 else begin) // abs(step) + 1
+            for axis, begin, step in zip(axes, first, steps, strict=True)
             if step
         )
         if run < loop.extent:
-            if loop.extent % run or loop in whole:
+            if loop.count % run != 0 or loop in whole:
                 return None
-            splits.append(Split(loop, Loop(loop.extent // run), Loop(run)))
+            splits.append(Split(loop, Loop.over(loop.count // run), Loop(run)))
             waiting.append((splits[-1].outer, stride * run))
             loop = splits[-1].inner
         index = loop.index
         coordinates = [c + index * s if s else c for c, s in zip(coordinates, steps, strict=True)]
-    inside = all(c.least >= 0 and c.most < a.extent for c, a in zip(coordinates, axes, strict=True))
+    inside = all(c.is_within(a.extent) for c, a in zip(coordinates, axes, strict=True))
     return Located(coordinates, splits) if inside else None

@@ -1,236 +1,82 @@
 """Making a graph, one operator at a time. Whatever depends only on constants is computed at once."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from mobilegemm.compiler import limits, views
-from mobilegemm.compiler.affine import Affine, Loop, dense_strides, weighted_sum
-from mobilegemm.compiler.expression import Buffer, Expr, Ref, literal, load, rewritten, total
+from mobilegemm.compiler import limits
+from mobilegemm.compiler.affine import Affine, Loop, weighted_sum
+from mobilegemm.compiler.expression import (
+    Buffer,
+    Expr,
+    Ref,
+    literal,
+    load,
+    position,
+    rewritten,
+    total,
+)
 from mobilegemm.compiler.functions import Combiner, identity
-from mobilegemm.compiler.graph import Fold, Graph, Nest, copy
+from mobilegemm.compiler.graph import Fold, GivenSize, Graph, Nest, copy
 from mobilegemm.compiler.interpret import Memory, run_nest
-from mobilegemm.compiler.limits import LimitError, UnsupportedError, require_size
-from mobilegemm.compiler.tensor import FLOAT, TRUTH, Reader, Tensor, Value
+from mobilegemm.compiler.limits import require_size
+from mobilegemm.compiler.sizes import (
+    Extent,
+    broadcast_shapes,
+    given_sizes,
+    highest,
+    product,
+    room_for,
+    varies,
+)
+from mobilegemm.compiler.storage import INT32, Point, Storage, computed_type, element, loops_over
+from mobilegemm.compiler.tensor import FLOAT, TRUTH, Tensor, Value
 from mobilegemm.spec.checks import Array
 
-Point = tuple[Affine, ...]
-"""A position along each axis."""
-_INT32 = np.dtype(np.int32)
-_SPARE_PIECES, _PIECES_FOR_EACH_BUFFER = 12, 4
+
+def _in_apps_array(buffer: Buffer, at: Point) -> tuple[Ref, Expr | None]:
+    """The app's arrays are dense at each call's sizes, so their outer strides may be computed."""
+    strides = [product(buffer.extents[axis + 1 :]) for axis in range(len(at))]
+    steps = [position(i) * n for i, n in zip(at, strides, strict=True) if varies(n) and i.terms]
+    ref = Ref(buffer, weighted_sum(at, [0 if varies(n) else highest(n) for n in strides]))
+    return ref, sum(steps[1:], steps[0]) if steps else None
 
 
-def loops_over(shape: Sequence[int]) -> tuple[tuple[Loop, ...], Point]:
-    loops = [Loop(int(extent)) for extent in shape]
-    return tuple(loop for loop in loops if loop.extent > 1), tuple(loop.index for loop in loops)
-
-
-def element(buffer: Buffer, point: Point) -> Ref:
-    return Ref(buffer, weighted_sum(point, dense_strides(buffer.shape)))
-
-
-def _computed_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    if dtype.kind not in "fiub" or (dtype.kind == "u" and dtype.itemsize > 2):
-        raise UnsupportedError(f"it computes on {dtype.name}, which is not supported")
-    return FLOAT if dtype.kind == "f" else _INT32
-
-
-class Builder:
-    def __init__(self) -> None:
-        self.node = ""
-        """The name of the model's node that is being added."""
-        self._graph = Graph((), (), ())
-        self._nests: list[Nest] = []
-        self._within: tuple[Loop, ...] = ()
-        self._buffers: list[Buffer] = []
-        self._firsts = [0]
-        """The number of each buffer's first element, and then the next free number."""
-        self._constants: dict[object, tuple[Array, Reader]] = {}
-        self._numbered: dict[Buffer, int] = {}
-        self._work = 0
+class Builder(Storage):
+    def __init__(self, graph: Graph | None = None, endless: bool = False) -> None:
+        super().__init__()
+        self._graph = graph or Graph((), (), ())
+        self.endless = endless
+        """Whether the model will be streamed, so that an axis may go on beyond its shape."""
 
     def graph(self) -> Graph:
         return replace(self._graph, nests=tuple(self._nests))
 
-    def spend(self, work: int) -> None:
-        self._work += work
-        if self._work > limits.MOST_WORK:
-            raise LimitError(
-                f"folding its shapes and constants takes more than {limits.MOST_WORK:,} steps"
-            )
-
-    # ---- Buffers and their element numbers ----
-
-    def temporary(self, shape: Sequence[int], dtype: DTypeLike) -> Buffer:
-        require_size(shape)
-        return Buffer(tuple(shape), _computed_type(np.dtype(dtype)))
-
-    def _first(self, buffer: Buffer) -> int:
-        if buffer not in self._numbered:
-            self._numbered[buffer] = self._firsts[-1]
-            self._buffers.append(buffer)
-            self._firsts.append(self._firsts[-1] + buffer.size)
-        return self._numbered[buffer]
-
-    def _owners(self, numbers: Array) -> Array:
-        return np.asarray(np.searchsorted(self._firsts, numbers, "right") - 1)
-
-    def _owner(self, number: int) -> tuple[Buffer, int]:
-        """The buffer that holds an element, and how far into it that is."""
-        buffer = self._buffers[int(self._owners(np.array(number)))]
-        return buffer, number - self._first(buffer)
-
-    def tensor(self, buffer: Buffer, dtype: DTypeLike) -> Value:
-        """All of a buffer."""
-        if not buffer.size:
-            return np.zeros(buffer.shape, dtype)
-        self.spend(buffer.size)
-        numbers = (self._first(buffer) + np.arange(buffer.size)).reshape(buffer.shape)
-        kind = np.dtype(dtype)
-        reader = Reader(buffer, 0, buffer.shape, dense_strides(buffer.shape))
-        return Tensor(numbers, FLOAT if kind.kind == "f" else kind, reader)
-
-    def _constant(self, array: Array) -> Reader:
-        """An axis that only repeats its first element is not stored."""
-        small = array.size == 1
-        key = (array.dtype, array.shape, array.tobytes()) if small else id(array)
-        if key not in self._constants:
-            stored = array[(*(slice(None) if s else slice(1) for s in array.strides), ...)]
-            if stored.size and stored.flat[0] == stored.flat[-1] == stored.min() == stored.max():
-                stored = stored[(*[slice(1)] * array.ndim, ...)]
-            buffer = Buffer(stored.shape, array.dtype, "constant", data=np.ravel(stored))
-            steps = zip(dense_strides(stored.shape), stored.shape, strict=True)
-            strides = tuple(stride * (extent > 1) for stride, extent in steps)
-            self._constants[key] = array, Reader(buffer, 0, array.shape, strides)
-        return self._constants[key][1]
-
-    def _numbers(self, value: Value) -> Array:
-        if isinstance(value, Tensor):
-            return value.numbers
-        require_size(value.shape)
-        reader = self._constant(value)
-        numbers = self._first(reader.buffer) + np.arange(reader.buffer.size)
-        return np.broadcast_to(numbers.reshape(reader.buffer.shape), value.shape)
-
-    # ---- Movement ----
-
-    def move(self, rearrange: Callable[..., Any], *values: Value) -> Value:
-        """Applies a NumPy function that only picks elements from its arguments."""
-        tensors = [value for value in values if isinstance(value, Tensor)]
-        moved = np.asarray(rearrange(*(map(self._numbers, values) if tensors else values)))
-        require_size(moved.shape, limits.MOST_ELEMENTS if tensors else limits.MOST_WEIGHTS)
-        self.spend(moved.size if moved.flags.owndata else 1)
-        if not tensors:
-            return moved
-        if any((value.dtype.kind == "f") != (tensors[0].dtype == FLOAT) for value in values):
-            raise TypeError("its operands mix floats and integers")
-        dtype = tensors[0].dtype
-        return Tensor(moved, dtype) if moved.size else np.zeros(moved.shape, dtype)
-
-    def _copies(self, value: Value, into: Buffer) -> list[Nest]:
-        """Nests that fill a buffer with a value of the same size."""
-        if not value.size:
-            return []
-        if isinstance(value, Tensor):
-            self.spend(value.size)
-            sources = np.count_nonzero(np.bincount(self._owners(value.numbers).ravel()))
-            most = _SPARE_PIECES + _PIECES_FOR_EACH_BUFFER * int(sources)
-            found = views.pieces(value.numbers, self._owners, most)
-            if found is None:
-                value = self._gathered(value)
-            else:
-                return [self._piece(piece, into) for piece in found]
-        loops, point = loops_over(value.shape)
-        at = weighted_sum(point, dense_strides(value.shape))
-        return [Nest(loops, Ref(into, at), self.read(value)(*point), nodes=(self.node,))]
-
-    def _piece(self, piece: views.Piece, into: Buffer) -> Nest:
-        loops, sources, places = list[Loop](), list[int](), list[int]()
-        for runs, step in zip(piece.source.axes, piece.place.strides, strict=True):
-            loops += (Loop(run.extent) for run in runs)
-            sources += (run.stride for run in runs)
-            within = dense_strides([run.extent for run in runs])
-            places += (stride * step // piece.place.itemsize for stride in within)
-        point, (buffer, offset) = [loop.index for loop in loops], self._owner(piece.source.first)
-        source = Ref(buffer, weighted_sum(point, sources) + offset)
-        out = Ref(into, weighted_sum(point, places) + int(piece.place.flat[0]))
-        nest = copy(loops, out, source, (self.node,))
-        if buffer.data is not None and buffer.size == 1:
-            return replace(nest, value=literal(buffer.data[0], buffer.integer))
-        return nest
-
-    def _gathered(self, value: Tensor) -> Value:
-        """Elements in no regular order are fetched through a table of their places."""
-        used, which = np.unique(self._owners(value.numbers), return_inverse=True)
-        buffers = [self._buffers[index] for index in used]
-        joined = np.concatenate([self._first(x) + np.arange(x.size) for x in buffers])
-        moves = np.cumsum([0, *(x.size for x in buffers)])[:-1] - np.array(self._firsts)[used]
-        table = self.read((value.numbers + moves[which]).astype(np.int32))
-        source = self.dense(Tensor(joined, value.dtype))
-        return self.compute(
-            value.shape, lambda *at: load(Ref(source, Affine()), table(*at)), value.dtype
-        )
-
-    def copied(self, value: Value) -> Buffer:
-        """A new buffer that holds the value."""
-        buffer = self.temporary(value.shape, value.dtype)
-        for nest in self._copies(value, buffer):
-            self.add(nest)
-        return buffer
-
-    def dense(self, value: Value) -> Buffer:
-        """A buffer that holds just the value's elements, in order."""
-        reader = self.read(value)
-        steps = zip(reader.shape, reader.strides, dense_strides(value.shape), strict=True)
-        if reader.buffer.size == value.size and all(n == 1 or a == b for n, a, b in steps):
-            return reader.buffer
-        if isinstance(value, Tensor):
-            return self.copied(value)
-        return Buffer(value.shape, value.dtype, "constant", data=np.ravel(value))
-
-    def read(self, value: Value) -> Reader:
-        if not isinstance(value, Tensor):
-            return self._constant(value)
-        if value.reader is None:
-            view = views.fit(value.numbers, self._owners)
-            if view and all(len(runs) <= 1 for runs in view.axes):
-                strides = tuple(runs[0].stride if runs else 0 for runs in view.axes)
-                value.reader = Reader(*self._owner(view.first), value.shape, strides)
-            else:
-                buffer = self.copied(value)
-                value.reader = Reader(buffer, 0, value.shape, dense_strides(value.shape))
-        return value.reader
+    def include(self, nests: Iterable[Nest]) -> None:
+        """Adds the nests of a finished graph."""
+        self._nests += nests
 
     # ---- Computing ----
 
-    def add(self, nest: Nest) -> None:
-        """Adds a nest as it is, to run when the model does."""
-        if len(self._nests) >= limits.MOST_NESTS:
-            raise LimitError(f"it needs more than {limits.MOST_NESTS:,} loop nests")
-        for x in nest.parts:
-            data = x.data.buffer.data if x.op == "load" else None
-            numbers = np.array(x.data, object) if x.op == "literal" else data
-            if not x.integer or numbers is None:
-                continue
-            if int(numbers.min()) < -(2**31) or int(numbers.max()) >= 2**31:
-                raise UnsupportedError("it computes with an integer that needs more than 32 bits")
-        self._nests.append(replace(nest, within=self._within, nodes=(self.node,)))
+    def _is_constant(self, nest: Nest) -> bool:
+        places = [ref.at for ref in nest.refs] + [x.data for x in nest.parts if x.op == "position"]
+        loops = {*nest.loops, *(nest.fold.loops if nest.fold else ())}
+        moves = any(varies(at.offset) or not loops.issuperset(at.loops) for at in places)
+        stored = all(x.data.buffer.data is not None for x in nest.loads)
+        return stored and not moves and not any(loop.size for loop in loops)
 
     def _result(self, nest: Nest, dtype: DTypeLike | None) -> Value:
         """Takes a nest whose `out` has only the right shape."""
-        shape = nest.out.buffer.shape
-        kind = np.dtype(dtype or (np.int64 if nest.value.integer else np.float32))
-        varying = any(
-            x.op == "position" and set(x.data.loops) & set(self._within) for x in nest.parts
+        shape, kind = (
+            nest.out.buffer.shape,
+            np.dtype(dtype or (np.int64 if nest.value.integer else FLOAT)),
         )
-        if varying or any(x.data.buffer.data is None for x in nest.loads):
-            require_size(shape)
-            buffer = self.temporary(shape, kind)
+        if not self._is_constant(nest):
+            buffer = self.temporary(nest.out.buffer.extents, kind)
             self.add(replace(nest, out=Ref(buffer, nest.out.at)))
             return self.tensor(buffer, kind)
         terms = nest.points * max(nest.depth, 1)
@@ -241,7 +87,7 @@ class Builder:
         return memory[nest.out.buffer].reshape(shape)
 
     def compute(
-        self, shape: Sequence[int], formula: Callable[..., Expr], dtype: DTypeLike | None = None
+        self, shape: Sequence[Extent], formula: Callable[..., Expr], dtype: DTypeLike | None = None
     ) -> Value:
         """`formula` takes a position along each axis."""
         return self.fold("add", shape, None, lambda at, _: formula(*at), dtype=dtype)
@@ -249,8 +95,8 @@ class Builder:
     def fold(
         self,
         combiner: Combiner,
-        shape: Sequence[int],
-        over: Sequence[int] | None,
+        shape: Sequence[Extent],
+        over: Sequence[Extent] | None,
         term: Callable[[Point, Point], Expr],
         finish: Callable[[Expr, Point], Expr] = lambda total, at: total,
         dtype: DTypeLike | None = None,
@@ -258,9 +104,9 @@ class Builder:
         """At each point of `shape`, combines the terms at all points of `over`, and finishes that."""
         require_size(shape, limits.MOST_WEIGHTS)
         if 0 in shape:
-            return np.zeros(shape, dtype or FLOAT)
+            return np.zeros(room_for(shape), dtype or FLOAT)
         (loops, at), (inner, across) = loops_over(shape), loops_over(over or ())
-        out, fold = element(Buffer(tuple(shape), FLOAT), at), None
+        out, fold = element(Buffer.of(shape, FLOAT), at), None
         if over and 0 in over:
             integer = np.dtype(dtype or FLOAT).kind != "f"
             value = finish(literal(identity(combiner, integer), integer), at)
@@ -277,7 +123,7 @@ class Builder:
         self, formula: Callable[..., Expr], *values: Value, dtype: DTypeLike | None = None
     ) -> Value:
         """Applies a formula to the elements of values that broadcast. The first gives the type."""
-        shape = np.broadcast_shapes(*(value.shape for value in values))
+        shape = broadcast_shapes(*(value.shape for value in values))
         readers = [self.read(value) for value in values]
         return self.compute(
             shape,
@@ -293,14 +139,14 @@ class Builder:
                 raise ValueError("an index is out of range")
             return
         loops, at = loops_over(broken.shape)
-        out, each = Ref(Buffer((), _INT32, "fault"), Affine()), self.read(broken)(*at)
+        out, each = Ref(Buffer((), INT32, "fault"), Affine()), self.read(broken)(*at)
         fold = Fold("max", loops, each) if loops else None
         self.add(Nest((), out, total(integer=True) if loops else each, fold))
 
     @contextmanager
-    def repeated(self, count: int) -> Iterator[Affine]:
+    def repeated(self, count: Extent) -> Iterator[Affine]:
         """What is added meanwhile runs so many times, in order. Gives the counter."""
-        loop, around = Loop(count), self._within
+        loop, around = Loop.over(count), self._within
         self._within = (*around, loop)
         try:
             yield loop.index
@@ -309,33 +155,45 @@ class Builder:
 
     # ---- The model's own arguments ----
 
-    def input(self, name: str, shape: Sequence[int], dtype: DTypeLike) -> Value:
+    def given_sizes(self, ranges: Mapping[str, range]) -> dict[str, Extent]:
+        values = dict(zip(ranges, given_sizes(list(ranges.values())), strict=True))
+        sizes = tuple(GivenSize(name, ranges[name], value) for name, value in values.items())
+        self._graph, self._has_sizes = replace(self._graph, sizes=sizes), bool(sizes)
+        return values
+
+    def input(self, name: str, shape: Sequence[Extent], dtype: DTypeLike) -> Value:
         kind, internal = np.dtype(dtype), self.temporary(shape, dtype).dtype
-        buffer = Buffer(tuple(shape), FLOAT if kind.kind == "f" else kind, "input", name)
+        buffer = Buffer.of(shape, FLOAT if kind.kind == "f" else kind, "input", name)
         self._graph = replace(self._graph, inputs=(*self._graph.inputs, buffer))
-        value = self.tensor(buffer, kind)
-        if buffer.dtype == internal:
-            return value
+        if buffer.dtype == internal and not buffer.in_use:
+            return self.tensor(buffer, kind)
+        value = self.compute(shape, lambda *at: load(*_in_apps_array(buffer, at)), kind)
         # A load clamps a wider integer to 32 bits, so one that didn't fit is now at either end.
-        value = self.map(lambda x: x, value)
-        if kind.itemsize > internal.itemsize:
+        if buffer.dtype.itemsize > internal.itemsize:
             self.require(lambda x: (x > -(2**31)) & (x < 2**31 - 1), value)
         return value
 
     def output(self, name: str, value: Value) -> None:
-        _computed_type(value.dtype)
+        computed_type(value.dtype)
         require_size(value.shape)
-        buffer = Buffer(
+        buffer = Buffer.of(
             value.shape, FLOAT if value.dtype.kind == "f" else value.dtype, "output", name
         )
         self._graph = replace(self._graph, outputs=(*self._graph.outputs, buffer))
-        for nest in self._copies(value, buffer):
+        if buffer.in_use:
+            loops, at = loops_over(value.shape)
+            out, shift = _in_apps_array(buffer, at)
+            self.add(Nest(loops, out, self.read(value)(*at), shift=shift))
+        for nest in () if buffer.in_use else self._copies(value, buffer):
             self.add(nest)
 
-    def state(self, name: str, shape: Sequence[int], dtype: DTypeLike) -> tuple[Buffer, Value]:
-        """A value that starts as zeros, and its buffer, which `update` must be given."""
+    def state(
+        self, name: str, shape: Sequence[int], dtype: DTypeLike, start: Array | None = None
+    ) -> tuple[Buffer, Value]:
+        """A value that starts as zeros or as `start`, and its buffer, which `update` must be given."""
         kept, kind = replace(self.temporary(shape, dtype), role="state"), np.dtype(dtype)
-        seen = Buffer(kept.shape, FLOAT if kind.kind == "f" else kind, "output", name)
+        data = None if start is None else np.broadcast_to(start, shape).astype(kept.dtype).ravel()
+        seen = Buffer(kept.shape, FLOAT if kind.kind == "f" else kind, "output", name, data)
         loops, at = loops_over(shape)
         shown = (copy(loops, element(seen, at), element(kept, at)),) if kept.size else ()
         graph = self._graph

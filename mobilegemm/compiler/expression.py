@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 from weakref import WeakValueDictionary
@@ -12,10 +12,16 @@ import numpy as np
 
 from mobilegemm.compiler.affine import Affine, Index, weighted_sum
 from mobilegemm.compiler.functions import FUNCTIONS
+from mobilegemm.compiler.sizes import (
+    Extent,
+    Size,
+    room_for,
+    varies,
+)
 from mobilegemm.spec.checks import Array
 
 Role = Literal["input", "output", "state", "constant", "temporary", "fault"]
-"""A state lasts from one call to the next. A call fails once it stores anything but 0 in a fault."""
+"""A state lasts from call to call. A call fails once it stores anything but 0 in a fault."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +32,20 @@ class Buffer:
     name: str = ""
     data: Array | None = None
     """A constant's elements, in one axis."""
+    in_use: tuple[Extent, ...] | None = None
+    """The part of `shape` that a call uses, if that depends on its sizes."""
+
+    @staticmethod
+    def of(
+        shape: Sequence[Extent], dtype: np.dtype[Any], role: Role = "temporary", name: str = ""
+    ) -> Buffer:
+        return Buffer(
+            room_for(shape), dtype, role, name, in_use=tuple(shape) if varies(*shape) else None
+        )
+
+    @property
+    def extents(self) -> tuple[Extent, ...]:
+        return self.in_use or self.shape
 
     @property
     def size(self) -> int:
@@ -115,7 +135,7 @@ class Expr:
         raise TypeError("a formula has no truth value until the model runs")
 
 
-Operand = Expr | float
+Operand = Expr | Size | float
 _MADE: WeakValueDictionary[object, Expr] = WeakValueDictionary()
 
 
@@ -145,11 +165,19 @@ def _is_literal(x: Expr, value: int) -> bool:
     return x.op == "literal" and x.data == value
 
 
+def _as_formula(x: Operand, integer: bool) -> Expr:
+    if isinstance(x, Size):
+        return position(x) if integer else as_float(position(x))
+    return x if isinstance(x, Expr) else literal(x, integer)
+
+
 def call(op: str, *operands: Operand) -> Expr:
     """A plain number takes the type of the other operands."""
     values = operands[op == "where" :]
-    integer = next((x.integer for x in values if isinstance(x, Expr)), isinstance(values[0], int))
-    args = tuple(x if isinstance(x, Expr) else literal(x, integer) for x in operands)
+    integer = next(
+        (x.integer for x in values if isinstance(x, Expr)), not isinstance(values[0], float)
+    )
+    args = tuple(_as_formula(x, integer) for x in operands)
     if any(x.integer != integer for x in args[op == "where" :]):
         raise TypeError("its operands mix floats and integers")
     if op in ("add", "multiply"):

@@ -5,6 +5,9 @@ import math
 from mobilegemm.compiler.affine import Affine, Loop
 from mobilegemm.compiler.expression import Expr, Ref, cost, walk
 from mobilegemm.compiler.graph import Nest
+from mobilegemm.compiler.sizes import (
+    varies,
+)
 from mobilegemm.compiler.tiling import Form, Use
 
 
@@ -17,7 +20,17 @@ def is_packed(x: Expr) -> bool:
     """Whether it loads a constant that can be laid out afresh, without repeating much of it."""
     if x.op != "load" or x.args or x.data.buffer.data is None:
         return False
-    return bool(math.prod(loop.extent for loop in x.data.at.loops) <= 2 * x.data.buffer.size + 64)
+    buffer, at = x.data
+    if varies(at.offset):
+        return False
+    reach = [stride * (loop.extent - 1) for loop, stride in at.terms]
+    inside = (
+        0
+        <= at.offset + sum(min(r, 0) for r in reach)
+        <= at.offset + sum(max(r, 0) for r in reach)
+        < buffer.size
+    )
+    return bool(inside and math.prod(loop.extent for loop in at.loops) <= 2 * buffer.size + 64)
 
 
 def loops_of(x: Expr) -> set[Loop]:
@@ -38,6 +51,10 @@ def uses(nest: Nest) -> list[tuple[Use, Ref | None]]:
         (Use("store", False, tuple(map(nest.out.at.stride, loops))), nest.out)
     ]
     roots = [(nest.value, False), *([(nest.fold.term, True)] if nest.fold else [])]
+    if nest.shift is not None:
+        roots.append((nest.shift, False))
+        moving = loops_of(nest.shift)
+        found.append((Use("store shift", False, tuple(int(n in moving) for n in loops)), None))
     for root, in_term in roots:
         for x in (x for x in walk([root]) if x.op in ("load", "position")):
             strides = tuple(map(address(x).stride, loops))
@@ -64,5 +81,6 @@ def form_of(nest: Nest) -> Form:
         term_cost=0 if term is None else cost([term]) + (not fused),
         value_cost=cost([nest.value]),
         product=nest.is_product,
-        serial=nest.shift is not None,
+        serial=nest.is_scatter,
+        varying=tuple(loop.size is not None for loop in all_loops(nest)),
     )

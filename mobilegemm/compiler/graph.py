@@ -8,21 +8,24 @@ A convolution is the same with other strides, a pool folds with `max`, and an ac
 has no fold at all. A recurrent layer is a few nests within a loop over time.
 
 Each element of a temporary buffer is written once, so a pass may move a nest later without changing
-what it reads. Only a scatter, a nest with a `shift`, writes elements again.
+what it reads. Only a scatter writes elements again.
 """
 
 from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
 from mobilegemm.compiler.affine import Affine, Loop, Split, Substitution
 from mobilegemm.compiler.expression import Buffer, Expr, Ref, load, position, rewritten, walk
 from mobilegemm.compiler.functions import Combiner
+from mobilegemm.compiler.sizes import (
+    Extent,
+)
 
 
 class Fold(NamedTuple):
@@ -42,7 +45,7 @@ class Nest:
     value: Expr
     fold: Fold | None = None
     shift: Expr | None = None
-    """How many elements beyond `out` the store goes. The points then run one by one, in order."""
+    """How many elements beyond `out` the store goes."""
     within: tuple[Loop, ...] = ()
     """Loops around it, which run in order. Neighbouring nests that have the same one share it."""
     nodes: tuple[str, ...] = ()
@@ -73,6 +76,11 @@ class Nest:
     @property
     def repeats(self) -> int:
         return math.prod(loop.extent for loop in self.within)
+
+    @property
+    def is_scatter(self) -> bool:
+        """Whether data decides where it stores. Its points then run one by one, in order."""
+        return self.shift is not None and any(x.op == "load" for x in walk([self.shift]))
 
     @property
     def is_product(self) -> bool:
@@ -129,6 +137,14 @@ def copy(loops: Iterable[Loop], out: Ref, source: Ref, nodes: tuple[str, ...] = 
     return Nest(tuple(loop for loop in loops if loop.extent > 1), out, load(source), nodes=nodes)
 
 
+class GivenSize(NamedTuple):
+    """One that each call gives."""
+
+    name: str
+    allowed: range
+    value: Extent
+
+
 @dataclass(frozen=True)
 class Graph:
     nests: tuple[Nest, ...]
@@ -137,9 +153,12 @@ class Graph:
     updates: tuple[Nest, ...] = ()
     """Copies into the states. They come after the nests, and all read before any writes."""
     states: tuple[Buffer, ...] = ()
-    """Each state as the app sees it, in the model's own layout."""
+    """Each state as the app sees it, in the model's own layout. It starts as its `data`, or zeros."""
     state_views: tuple[Nest, ...] = ()
     """Copies into those from wherever the states are kept. A call doesn't run them."""
+    sizes: tuple[GivenSize, ...] = ()
+    delays: Mapping[str, int] = field(default_factory=dict)
+    """For each streamed output, how many of its frames it lags behind the offline model's."""
 
     @property
     def every_nest(self) -> tuple[Nest, ...]:
@@ -185,7 +204,7 @@ def _describe(nest: Nest, names: dict[Buffer, str]) -> str:
     counters = {x: f"{letter}{n}" for letter, loops in groups.items() for n, x in enumerate(loops)}
 
     def over(loops: Iterable[Loop]) -> str:
-        return " ".join(f"{counters[loop]}<{loop.extent}" for loop in loops)
+        return " ".join(f"{counters[loop]}<{loop.count}" for loop in loops)
 
     def sum_of(at: Affine) -> str:
         terms = [f"{'' if s == 1 else s}{counters[loop]}" for loop, s in at.terms]

@@ -10,7 +10,10 @@ from numpy.lib.stride_tricks import as_strided
 from mobilegemm.compiler.affine import Affine, Loop
 from mobilegemm.compiler.expression import Buffer, Expr, Ref, walk
 from mobilegemm.compiler.functions import FUNCTIONS
-from mobilegemm.compiler.graph import Graph, Nest
+from mobilegemm.compiler.graph import Graph, Nest, copy
+from mobilegemm.compiler.sizes import (
+    highest,
+)
 from mobilegemm.spec.checks import Array
 
 Memory = dict[Buffer, Array]
@@ -21,7 +24,9 @@ def view(elements: Array, at: Affine, loops: Sequence[Loop]) -> Array:
     """With an axis for each loop. One that the address doesn't depend on has length 1."""
     strides = [at.stride(loop) for loop in loops]
     shape = [loop.extent if stride else 1 for loop, stride in zip(loops, strides, strict=True)]
-    return as_strided(elements[at.offset :], shape, [s * elements.strides[0] for s in strides])
+    return as_strided(
+        elements[highest(at.offset) :], shape, [s * elements.strides[0] for s in strides]
+    )
 
 
 def _elements(buffer: Buffer, memory: Memory) -> Array:
@@ -34,7 +39,9 @@ def _elements(buffer: Buffer, memory: Memory) -> Array:
 
 def _counted(at: Affine, loops: Sequence[Loop]) -> Any:
     counters = np.ix_(*(np.arange(loop.extent if at.stride(loop) else 1) for loop in loops))
-    return at.offset + sum(at.stride(x) * count for x, count in zip(loops, counters, strict=True))
+    return highest(at.offset) + sum(
+        at.stride(x) * count for x, count in zip(loops, counters, strict=True)
+    )
 
 
 def _evaluate(root: Expr, loops: Sequence[Loop], memory: Memory, total: Any = None) -> Any:
@@ -68,7 +75,7 @@ def _total(nest: Nest, memory: Memory) -> Any:
     return combine.reduce(terms, inner)
 
 
-def _points(loops: Sequence[Loop]) -> Iterable[dict[Loop, Affine]]:
+def points(loops: Sequence[Loop]) -> Iterable[dict[Loop, Affine]]:
     for counts in itertools.product(*(range(loop.extent) for loop in loops)):
         yield dict(zip(loops, map(Affine, counts), strict=True))
 
@@ -86,7 +93,7 @@ def run_nest(nest: Nest, memory: Memory) -> None:
             values = _evaluate(nest.value, nest.loops, memory, _total(nest, memory))
             _store(nest.out, nest.loops, values, memory)
             return
-        for point in _points(nest.loops):
+        for point in points(nest.loops):
             one = nest.substituted(point)
             assert one.shift is not None
             at = one.out.at + int(_evaluate(one.shift, (), memory))
@@ -96,7 +103,7 @@ def run_nest(nest: Nest, memory: Memory) -> None:
 def _run_within(nests: Iterable[Nest], depth: int, memory: Memory) -> None:
     for around, group in itertools.groupby(nests, lambda nest: nest.within[depth : depth + 1]):
         body = list(group)
-        for point in _points(around):
+        for point in points(around):
             if around:
                 _run_within([nest.substituted(point) for nest in body], depth + 1, memory)
             for nest in () if around else body:
@@ -104,7 +111,10 @@ def _run_within(nests: Iterable[Nest], depth: int, memory: Memory) -> None:
 
 
 def run_graph(graph: Graph, inputs: Mapping[str, Array], memory: Memory) -> dict[str, Array]:
-    """One call. `memory` carries the states from call to call, and is empty for the first."""
+    """One call, with no run-time sizes. `memory` carries the states from call to call, and is empty for the first."""
+    for view_of_state in () if memory else graph.state_views:
+        if view_of_state.source and view_of_state.out.buffer.data is not None:
+            run_nest(copy(view_of_state.loops, view_of_state.source, view_of_state.out), memory)
     memory |= {buffer: np.ravel(inputs[buffer.name]) for buffer in graph.inputs}
     _run_within(graph.nests, 0, memory)
     values = [np.copy(_evaluate(update.value, update.loops, memory)) for update in graph.updates]

@@ -3,10 +3,19 @@
 import math
 from collections.abc import Iterable
 
+from mobilegemm.compiler.errors import LimitError
+from mobilegemm.compiler.sizes import (
+    Extent,
+    highest,
+    lowest,
+)
+
 MOST_NODES = 100_000
 """With those in branches and functions."""
 MOST_NESTS = 50_000
 MOST_AXES = 12
+MOST_SIZES = 16
+"""Run-time sizes of a call."""
 MOST_PORTS = 500
 """Inputs and outputs of a call."""
 MOST_ELEMENTS = 1 << 25
@@ -19,19 +28,12 @@ MOST_MEMORY_BYTES = 1 << 30
 """Of one instance, so that every offset fits a 32-bit machine."""
 
 
-class UnsupportedError(Exception):
-    """Says why one node can't be compiled. The front end adds which node."""
-
-
-class LimitError(Exception):
-    """Says which limit the model is past. Nothing more of it is read."""
-
-
-def require_size(shape: Iterable[int], most: int = MOST_ELEMENTS) -> None:
+def require_size(shape: Iterable[Extent], most: int = MOST_ELEMENTS) -> None:
     """To be called before making a tensor of this shape."""
-    extents = [int(extent) for extent in shape]
-    if min(extents, default=0) < 0:
-        raise ValueError(f"it makes a tensor of shape {extents}")
+    given = list(shape)
+    extents = list(map(highest, given))
+    if min(map(lowest, given), default=0) < 0:
+        raise ValueError(f"it makes a tensor of shape {given}")
     if len(extents) > MOST_AXES:
         raise LimitError(f"a tensor has {len(extents)} axes, and the limit is {MOST_AXES}")
     if math.prod(max(extent, 1) for extent in extents) > most:

@@ -7,15 +7,16 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from mobilegemm.compiler import limits
+from mobilegemm.compiler.errors import LimitError, UnsupportedError
 from mobilegemm.compiler.frontends.onnx.file import OnnxFile
 from mobilegemm.compiler.frontends.onnx.walk import Walk
 from mobilegemm.compiler.frontends.ports import (
     ModelError,
     Ports,
     build_graph,
-    input_shapes,
     likely_states,
 )
+from mobilegemm.compiler.frontends.shapes import Shapes, input_shapes
 from mobilegemm.compiler.graph import Graph
 from mobilegemm.compiler.memory import Memory, plan_memory
 from mobilegemm.compiler.passes.fuse import fuse
@@ -23,6 +24,8 @@ from mobilegemm.compiler.passes.layouts import choose_layouts, find_axes
 from mobilegemm.compiler.passes.order import outputs_last
 from mobilegemm.compiler.passes.place import place_copies
 from mobilegemm.compiler.passes.states import order_updates, split_states
+from mobilegemm.compiler.streaming.rewrite import stream
+from mobilegemm.compiler.streaming.spectra import with_samples
 from mobilegemm.compiler.tiling import Machine
 from mobilegemm.spec.model import ModelFile, file_digest
 
@@ -44,11 +47,14 @@ class Model:
     digest: str
     """Of its files and its options."""
     files: tuple[Path, ...]
-    input_shapes: dict[str, tuple[int, ...]]
-    """Of the states and the constants too."""
+    input_shapes: dict[str, tuple[int | range, ...]]
+    """As the file's own model takes them, with the states and the constants."""
     notes: tuple[str, ...]
     """On what was assumed."""
     likely_states: tuple[str, ...]
+    offline: dict[str, tuple[tuple[int, ...], int]]
+    """For each output that has the streamed axis, its shape in a call and its delay, before any STFT."""
+
     _plans: dict[Machine, Plan] = field(default_factory=dict)
 
     def plan(self, machine: Machine) -> Plan:
@@ -62,14 +68,47 @@ def read_ports(file: ModelFile) -> Ports:
     return OnnxFile(file.path).ports()
 
 
+def _traced(file: ModelFile, source: OnnxFile) -> tuple[Graph, Shapes]:
+    """If the first shapes don't suit the model, others that the options allow are tried."""
+    ports, deciding = source.ports(), Walk(source, file).deciding_inputs()
+    first = input_shapes(file, ports, deciding)
+    # Sizes with the same range may have to be equal, and a streamed model may reach far back.
+    others = (input_shapes(file, ports, deciding, longer).tied() for longer in (1, 16, 128))
+    errors = []
+    for shapes in {repr(shapes): shapes for shapes in (first, *others)}.values():
+        try:
+            return build_graph(file, ports, shapes.inputs, shapes.sizes, Walk(source, file)), shapes
+        except ModelError as error:
+            errors.append(error)
+        except LimitError as error:
+            raise errors[-1] if errors else ModelError(file, [str(error)]) from None
+    raise errors[0 if first.length_is_open else -1]
+
+
 def _read(file: ModelFile) -> Model:
     source = OnnxFile(file.path)
-    ports, walk = source.ports(), Walk(source, file)
-    shapes, notes = input_shapes(file, ports, walk.deciding_inputs())
+    (graph, shapes), ports = _traced(file, source), source.ports()
+    given = {
+        name: tuple(shapes.sizes[n] if isinstance(n, str) else n for n in shape)
+        for name, shape in shapes.inputs.items()
+    }
+    found = {buffer.name: buffer.shape for buffer in graph.outputs if not buffer.in_use}
+    fixed_ports = Ports(
+        [
+            x._replace(shape=shapes.inputs[x.name])
+            for x in ports.inputs
+            if str not in map(type, shapes.inputs[x.name])
+        ],
+        [x._replace(shape=found.get(x.name, ())) for x in ports.outputs],
+    )
     try:
-        graph = build_graph(file, ports, shapes, walk)
-    except limits.LimitError as error:
-        raise ModelError(file, [str(error)]) from None
+        graph = stream(graph, file.stream, shapes.length_is_open) if file.stream else graph
+        offline = {
+            x.name: (x.shape, graph.delays[x.name]) for x in graph.outputs if x.name in graph.delays
+        }
+        graph = with_samples(graph, file.stft) if file.stft else graph
+    except (UnsupportedError, LimitError) as error:
+        raise ModelError(file, str(error).splitlines()) from None
     for rewrite in PASSES:
         graph = rewrite(graph)
     memory = plan_memory(graph, 1)
@@ -77,12 +116,8 @@ def _read(file: ModelFile) -> Model:
         raise ModelError(file, [f"it needs more than {limits.MOST_MEMORY_BYTES >> 20} MB to run"])
     files = (file.path, *sorted(source.data_files))
     digest = hashlib.sha256(repr((file.choices, *map(file_digest, files))).encode()).hexdigest()
-    found = {buffer.name: buffer.shape for buffer in graph.outputs}
-    inputs = [port._replace(shape=shapes[port.name]) for port in ports.inputs]
-    states = likely_states(
-        file, Ports(inputs, [x._replace(shape=found.get(x.name)) for x in ports.outputs])
-    )
-    return Model(file.name, graph, digest, files, shapes, tuple(notes), tuple(states))
+    states = () if file.stream else tuple(likely_states(file, fixed_ports))
+    return Model(file.name, graph, digest, files, given, tuple(shapes.notes), states, offline)
 
 
 _READ: WeakKeyDictionary[ModelFile, Model] = WeakKeyDictionary()

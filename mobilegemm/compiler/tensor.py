@@ -9,6 +9,10 @@ import numpy as np
 
 from mobilegemm.compiler.affine import Index, weighted_sum
 from mobilegemm.compiler.expression import Buffer, Expr, Ref, literal, load
+from mobilegemm.compiler.sizes import (
+    Extent,
+    product,
+)
 from mobilegemm.spec.checks import Array
 
 FLOAT, INTEGER, TRUTH = np.dtype(np.float32), np.dtype(np.int64), np.dtype(np.bool_)
@@ -23,18 +27,20 @@ class Tensor:
     """The model's own type. Every integer is computed in 32 bits."""
     reader: Reader | None = None
     """Kept from the first read, so that an awkward view is copied only once."""
+    in_use: tuple[Extent, ...] | None = None
+    """The part of `numbers` that a call uses, if that depends on its sizes."""
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        return self.numbers.shape
+    def shape(self) -> tuple[Extent, ...]:
+        return self.in_use or self.numbers.shape
 
     @property
     def ndim(self) -> int:
         return self.numbers.ndim
 
     @property
-    def size(self) -> int:
-        return self.numbers.size
+    def size(self) -> Extent:
+        return product(self.shape)
 
 
 Value = Tensor | Array
@@ -47,14 +53,13 @@ class Reader:
 
     buffer: Buffer
     offset: int
-    shape: tuple[int, ...]
+    shape: tuple[Extent, ...]
     strides: tuple[int, ...]
 
     def ref(self, *index: Index) -> Ref:
         """Refusing every position outside the shape is what keeps generated code in bounds."""
         for at, extent in zip(index, self.shape, strict=True):
-            span = weighted_sum([at], [1])
-            if span.least < 0 or span.most >= extent:
+            if not weighted_sum([at], [1]).is_within(extent):
                 raise ValueError(f"it reads outside an operand of shape {list(self.shape)}")
         return Ref(self.buffer, weighted_sum([self.offset, *index], [1, *self.strides]))
 
@@ -68,4 +73,4 @@ class Reader:
     def broadcast(self, *index: Index) -> Expr:
         """By NumPy's rules."""
         own = index[len(index) - len(self.shape) :]
-        return self(*(at if extent > 1 else 0 for at, extent in zip(own, self.shape, strict=True)))
+        return self(*(0 if extent == 1 else at for at, extent in zip(own, self.shape, strict=True)))

@@ -18,6 +18,10 @@ WIDE_PANEL = 32
 """Floats across a panel of a large constant on x86, so that all its tiers share one copy."""
 LARGE_CONSTANT = 1 << 15
 _MOST_SPREAD = 1024
+_TALLEST_VARYING = 6
+"""Rows with a run-time size need a tile of every height up to the tallest."""
+_VARYING_LANES = 1.3
+"""How much more vectors along a run-time size cost, since calls are often far below the largest."""
 _CALL, _LOOP, _CODE = 12, 2, 0.4
 
 
@@ -43,10 +47,10 @@ class Machine(NamedTuple):
 class Use(NamedTuple):
     """One operand. A packed one is a constant that gets whatever layout suits the tile."""
 
-    kind: Literal["store", "load", "packed", "position", "shift"]
+    kind: Literal["store", "load", "packed", "position", "shift", "store shift"]
     in_term: bool
     strides: tuple[int, ...]
-    """Along each loop. For "packed" and "shift", all that counts is which are zero."""
+    """Along each loop. For a packed one and a shift, all that counts is which are zero."""
 
 
 class Form(NamedTuple):
@@ -58,6 +62,8 @@ class Form(NamedTuple):
     value_cost: int
     product: bool
     serial: bool
+    varying: tuple[bool, ...]
+    """Which loops have a run-time size, of which `extents` has the largest."""
 
 
 class Tiling(NamedTuple):
@@ -87,14 +93,21 @@ def extent_of(group: Group, form: Form) -> int:
     return math.prod(form.extents[loop] for loop in group)
 
 
+def is_varying(group: Group, form: Form) -> bool:
+    """Only a group's slowest loop can be."""
+    return bool(group) and form.varying[group[0]]
+
+
 def _stride(use: Use, group: Group) -> int:
-    if use.kind in ("packed", "shift"):
+    if use.kind in ("packed", "shift", "store shift"):
         return int(any(use.strides[loop] for loop in group))
     return use.strides[group[-1]] if group else 0
 
 
 def _continues(slow: Group, fast: Group, form: Form, machine: Machine) -> bool:
     """Whether one loop takes up where another leaves off, in every operand."""
+    if is_varying(fast, form):
+        return False
     extent = extent_of(fast, form)
     for use in form.uses:
         outer, inner = _stride(use, slow), _stride(use, fast)
@@ -103,7 +116,7 @@ def _continues(slow: Group, fast: Group, form: Form, machine: Machine) -> bool:
             small = not use.in_term and extent * extent_of(slow, form) <= _MOST_SPREAD
             if outer != inner and not (small and extent % machine.lanes):
                 return False
-        elif use.kind != "shift" and outer != inner * extent:
+        elif not use.kind.endswith("shift") and outer != inner * extent:
             return False
     return True
 
@@ -122,6 +135,8 @@ def _access_cost(use: Use, across: Group, step: Group, form: Form, machine: Mach
     """Of one vector. `step` is the innermost loop of the fold."""
     stride, lanes, extent = _stride(use, across), machine.lanes, extent_of(across, form)
     filled = extent / -(-extent // lanes)
+    if use.kind == "store shift":
+        return math.inf if stride else 0
     if use.kind in ("position", "shift"):
         return 1 if use.kind == "position" else 3 * filled * stride
     if use.kind == "store":
@@ -167,6 +182,7 @@ class _Work(NamedTuple):
     term_cost: int
     value_cost: int
     product: bool
+    tallest: int
     panelled: bool
     """Whether a tile's width must suit `WIDE_PANEL`."""
 
@@ -186,7 +202,7 @@ def _shapes(work: _Work, machine: Machine) -> Iterator[tuple[int, int]]:
         width = vectors * machine.lanes
         if work.panelled and WIDE_PANEL % width and (width % WIDE_PANEL or machine.lanes < 16):
             continue
-        for rows in range(1, min(work.height, machine.tallest) + 1):
+        for rows in range(1, min(work.height, work.tallest) + 1):
             spare = rows + 4 if machine.by_lane else min(rows, vectors) + 1
             spare += 2 * (work.term_cost > 1)
             few = rows * vectors * (work.term_cost + work.value_cost // 4) <= 96
@@ -244,9 +260,18 @@ def _tiled_folds(
         for down in [group for group in outer if group != across] or [()]:
             height = extent_of(down, form)
             work = _Work(
-                *(width, height, depth, extent_of(order[-1], form)),
-                *(_traffic(terms, across, down), _traffic(values, across, down)),
-                *(form.term_cost, form.value_cost, form.product),
+                width=width,
+                height=height,
+                depth=depth,
+                innermost=extent_of(order[-1], form),
+                term=_traffic(terms, across, down),
+                value=_traffic(values, across, down),
+                term_cost=form.term_cost,
+                value_cost=form.value_cost,
+                product=form.product,
+                tallest=min(machine.tallest, _TALLEST_VARYING)
+                if is_varying(down, form)
+                else machine.tallest,
                 panelled=wide and not machine.by_lane and width >= 4 * WIDE_PANEL,
             )
             cost, rows, vectors = _best_tile(work, points // width // height, machine)
@@ -283,7 +308,8 @@ def _lane_folds(
 
 
 def _maps(form: Form, machine: Machine, outer: list[Group]) -> Iterator[Tiling]:
-    for across in outer or [()]:
+    # With no loop across the lanes, it goes one element at a time, which a store's shift may need.
+    for across in [*outer, ()]:
         count = -(-extent_of(across, form) // machine.lanes)
         costs = [(use, _access_cost(use, across, (), form, machine)) for use in form.uses]
         traffic = _traffic(costs, across, ())
@@ -312,5 +338,9 @@ def choose_tiling(form: Form, machine: Machine) -> Tiling:
         ]
     else:
         choices = list(_maps(form, machine, outer))
-    best = min(choices, key=lambda tiling: tiling.cost)
+    weighed = (
+        x._replace(cost=x.cost * (_VARYING_LANES if is_varying(x.across, form) else 1))
+        for x in choices
+    )
+    best = min(weighed, key=lambda tiling: tiling.cost)
     return best._replace(cost=best.cost + _CALL)

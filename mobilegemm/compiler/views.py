@@ -4,13 +4,20 @@ Operators that only move data run in NumPy on the numbers of the elements. What 
 always one strided view of one buffer, or a few. This module finds them.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from mobilegemm.compiler.affine import Axis
+from mobilegemm.compiler.errors import UnsupportedError
+from mobilegemm.compiler.sizes import (
+    Extent,
+    highest,
+    room_for,
+    varies,
+)
 from mobilegemm.spec.checks import Array
 
 Owners = Callable[[Array], Array]
@@ -130,3 +137,21 @@ def pieces(numbers: Array, owners: Owners, most: int) -> list[Piece] | None:
         if len(found) + len(waiting) > most:
             return None
     return found
+
+
+def moved_shape(rearrange: Callable[[Array], Array], shape: Sequence[Extent]) -> tuple[Extent, ...]:
+    """Finds where each axis with a run-time size goes, by moving an array of places along it."""
+    room = room_for(shape)
+    places = [np.broadcast_to(counter, room) for counter in np.ix_(*map(range, room))]
+    result: list[Extent] = list(rearrange(places[0]).shape)
+    for extent, moved in (
+        (n, rearrange(x)) for n, x in zip(shape, places, strict=True) if varies(n)
+    ):
+        counters = enumerate(np.ix_(*map(range, moved.shape)))
+        same = [
+            a for a, count in counters if count.size == highest(extent) and (moved == count).all()
+        ]
+        if not same:
+            raise UnsupportedError("it doesn't work along an axis with a run-time size")
+        result[same[0]] = extent
+    return tuple(result)

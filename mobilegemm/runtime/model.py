@@ -5,7 +5,7 @@ import json
 import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, cast
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from mobilegemm.runtime.forwarder import Forwarder
 from mobilegemm.runtime.library import Handle, Library
 from mobilegemm.runtime.native import check
 from mobilegemm.spec.checks import Array, checked_input, require_shape
+from mobilegemm.spec.model import shape_text
 
 _LONG_CALL = 2_000_000
 """Multiply-adds from which a call lets other Python threads run."""
@@ -24,13 +25,25 @@ class Port(NamedTuple):
     """An input, an output or a state."""
 
     name: str
-    shape: tuple[int, ...]
+    shape: tuple[int | range, ...]
+    """An axis that depends on the run-time sizes has its range."""
     dtype: np.dtype[Any]
+    delay: int = 0
+    """How many frames or samples a streamed output lags by."""
 
     def checked(self, value: object) -> Array:
         array = checked_input(self.name, value, self.dtype)
-        require_shape(self.name, array, *self.shape)
+        require_shape(
+            self.name, array, *(shape_text([n]) if isinstance(n, range) else n for n in self.shape)
+        )
         return np.asarray(array, order="C")
+
+
+def _port(about: Mapping[str, Any]) -> Port:
+    shape = (range(n["least"], n["most"] + 1) if isinstance(n, dict) else n for n in about["shape"])
+    return Port(
+        sys.intern(about["name"]), tuple(shape), np.dtype(about["type"]), about.get("delay", 0)
+    )
 
 
 class _Port(ctypes.Structure):
@@ -48,7 +61,7 @@ class _Binding(ctypes.Structure):
 
     _fields_ = (
         *(("session", _POINTER), ("instance", _POINTER), ("general", _OBJECT), ("out", _OBJECT)),
-        *((name, _SIZE) for name in ("index", "inputs", "outputs", "is_long")),
+        *((name, _SIZE) for name in ("index", "sizes", "inputs", "outputs", "is_long")),
         ("ports", ctypes.POINTER(_Port)),
     )
 
@@ -60,12 +73,14 @@ class _Instance:
         self.library, self.index = library, index
         self.handle = Handle(library, "mg_model", library.context)
         self.inputs, self.outputs, self.states = (
-            tuple(
-                Port(sys.intern(x["name"]), tuple(x["shape"]), np.dtype(x["type"]))
-                for x in about[key]
-            )
-            for key in ("inputs", "outputs", "states")
+            tuple(map(_port, about[key])) for key in ("inputs", "outputs", "states")
         )
+        self._ranges = [range(*numbers) for numbers in about["sizes"]]
+        self._patterns = [
+            [-1 - n.get("size", 0) if isinstance(n, dict) else n for n in port["shape"]]
+            for port in about["inputs"] + about["outputs"]
+        ]
+        """Each array's shape, in which -1 - n stands for run-time size n."""
         self.is_long = about["multiply_adds"] >= _LONG_CALL
 
     def call(self, name: str, *arguments: object) -> None:
@@ -73,17 +88,43 @@ class _Instance:
         function = self.library.function(name)
         holding = ctypes.PYFUNCTYPE(function.restype, *function.argtypes)
         check(
-            (function if self.is_long else holding(shim.address(function)))(
+            (function if self.is_long else holding(shim.address(function) or 0))(
                 self.handle.address, *arguments
             )
         )
 
-    def _run(self, values: Sequence[object]) -> list[Array]:
+    def _sizes(self, given: Sequence[Array]) -> Any:
+        found: dict[int, tuple[int, str]] = {}
+        for port, pattern, array in zip(self.inputs, self._patterns, given, strict=False):
+            for axis, number in ((axis, -1 - n) for axis, n in enumerate(pattern) if n < 0):
+                size, first = found.setdefault(number, (array.shape[axis], port.name))
+                if array.shape[axis] != size or size not in self._ranges[number]:
+                    wanted = (
+                        f"{size}, as in {first}"
+                        if array.shape[axis] != size
+                        else f"in {shape_text([self._ranges[number]])}"
+                    )
+                    raise ValueError(
+                        f"{port.name} has shape {array.shape}, but its axis {axis} must be {wanted}"
+                    )
+        return (_SIZE * (len(found) + 1))(*(size for _, (size, _) in sorted(found.items())))
+
+    def _prepare(self, values: Sequence[object]) -> tuple[list[Array], Callable[[], None]]:
+        """New arrays for the outputs, and what fills them."""
         given = [port.checked(value) for port, value in zip(self.inputs, values, strict=True)]
-        results = [np.empty(port.shape, port.dtype) for port in self.outputs]
-        addresses = [array.ctypes.data for array in given + results]
-        self.call("mg_model_call", self.index, (_POINTER * (len(addresses) + 1))(*addresses), None)
-        return results
+        sizes, results = self._sizes(given), []
+        for number, port in enumerate(self.outputs, len(given)):
+            shape = (_SIZE * (len(port.shape) + 1))()
+            self.library.call("mg_model_shape", self.index, sizes, number, shape)
+            results.append(np.empty(shape[:-1], port.dtype))
+
+        def run() -> None:
+            addresses = (_POINTER * (len(given + results) + 1))(
+                *(x.ctypes.data for x in given + results)
+            )
+            self.call("mg_model_call", self.index, sizes, addresses, None)
+
+        return results, run
 
     def by_position(self, *values: object, out: Any = None) -> Any:
         if len(values) != len(self.inputs):
@@ -91,24 +132,25 @@ class _Instance:
             raise TypeError(
                 f"this model takes {len(self.inputs)} arrays ({names}), not {len(values)}"
             )
-        single = len(self.outputs) == 1
-        if out is None:
-            results = self._run(values)
-        else:
-            if not single and not (isinstance(out, tuple | list) and len(out) == len(self.outputs)):
-                raise TypeError(f"out must be a tuple of {len(self.outputs)} arrays")
-            pairs = zip(self.outputs, [out] if single else out, strict=True)
-            results = [
-                arrays.checked_output(f"out for {p.name}", x, p.dtype, p.shape) for p, x in pairs
+        single, (results, run) = len(self.outputs) == 1, self._prepare(values)
+        targets = results
+        if out is not None:
+            if not single and not (isinstance(out, tuple | list) and len(out) == len(results)):
+                raise TypeError(f"out must be a tuple of {len(results)} arrays")
+            each = zip(self.outputs, results, [out] if single else out, strict=True)
+            targets = [
+                arrays.checked_output(f"out for {p.name}", x, p.dtype, y.shape) for p, y, x in each
             ]
-            if any(np.shares_memory(x, y) for n, x in enumerate(results) for y in results[:n]):
+            if any(np.shares_memory(x, y) for n, x in enumerate(targets) for y in targets[:n]):
                 raise ValueError("two of the arrays in out overlap")
-            for target, result in zip(results, self._run(values), strict=True):
-                target[...] = result
-        return results[0] if single else tuple(results)
+        run()
+        for target, result in zip(targets, results, strict=True):
+            target[...] = result
+        return targets[0] if single else tuple(targets)
 
     def by_name(self, inputs: Mapping[str, object]) -> dict[str, Array]:
-        results = self._run(_in_order(inputs, self.inputs, "inputs"))
+        results, run = self._prepare(_in_order(inputs, self.inputs, "inputs"))
+        run()
         return {port.name: result for port, result in zip(self.outputs, results, strict=True)}
 
     def bind(self, name: str, entry: str, general: Callable[..., Any]) -> Any:
@@ -118,9 +160,9 @@ class _Instance:
                 ord(p.dtype.kind),
                 p.dtype.itemsize.bit_length() - 1,
                 len(p.shape),
-                (_SIZE * (len(p.shape) + 1))(*p.shape),
+                (_SIZE * (len(pattern) + 1))(*pattern),
             )
-            for p in self.inputs + self.outputs
+            for p, pattern in zip(self.inputs + self.outputs, self._patterns, strict=True)
         ]
         binding = _Binding(
             *(
@@ -129,7 +171,7 @@ class _Instance:
                 general,
                 sys.intern("out"),
             ),
-            *(self.index, len(self.inputs), len(self.outputs), self.is_long),
+            *(self.index, len(self._ranges), len(self.inputs), len(self.outputs), self.is_long),
             (_Port * (len(ports) + 1))(*ports),
         )
         return shim.make_builtin(name, entry, binding)
@@ -156,7 +198,8 @@ class Model(Forwarder):
     """One instance, with its own states. Threads that share one take turns.
 
     `model(*inputs, out=None)` gives one array or a tuple, and `model.run(inputs)` goes from a dict
-    to a dict. `inputs`, `outputs` and `states` list the names, shapes and types.
+    to a dict. `inputs`, `outputs` and `states` list the names, shapes and types. `delay`
+    is how many frames or samples the first output that lags does so by.
     """
 
     run: Callable[[Mapping[str, Array]], dict[str, Array]]
@@ -168,6 +211,7 @@ class Model(Forwarder):
         self._first_state, self._lock = first_state, threading.Lock()
         self.name: str = about["name"]
         self.inputs, self.outputs, self.states = instance.inputs, instance.outputs, instance.states
+        self.delay = next((port.delay for port in self.outputs if port.delay), 0)
         calls = (
             instance.bind("model", "call_model", instance.by_position),
             instance.bind("run", "run_model", instance.by_name),
@@ -177,7 +221,7 @@ class Model(Forwarder):
         )
 
     def reset(self) -> None:
-        """Sets every state to zero."""
+        """Sets every state to its start."""
         with self._lock:
             self._instance.call("mg_model_reset")
 
@@ -187,7 +231,7 @@ class Model(Forwarder):
 
     def get_state(self) -> dict[str, Array]:
         """A copy of each state, as the model's file lays it out."""
-        values = {port.name: np.empty(port.shape, port.dtype) for port in self.states}
+        values = {port.name: np.empty(cast(Any, port.shape), port.dtype) for port in self.states}
         with self._lock:
             self._move_states("mg_model_get_state", list(values.values()))
         return values

@@ -3,22 +3,26 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, structs
 
 from mobilegemm.errors import InputError
 from mobilegemm.spec.files import convert
-from mobilegemm.spec.model import ModelFile, parse_shape
+from mobilegemm.spec.model import ModelFile
 
 MOST_MODELS = 1000
 MODEL_SUFFIXES = (".onnx",)
 
 
 class _Entry(Struct, forbid_unknown_fields=True):
+    """The fields of a `ModelFile`, in its order."""
+
     file: Annotated[str, Meta(pattern=r"\A[^\x00]+\Z")]
     name: Annotated[str, Meta(max_length=200)] = ""
-    shapes: dict[str, list[Any] | str] = {}
+    shapes: dict[str, Any] = {}
     constants: dict[str, Any] = {}
     states: dict[str, str] = {}
+    stream: dict[str, Any] = {}
+    stft: dict[str, Any] = {}
 
 
 class _File(Struct, forbid_unknown_fields=True):
@@ -33,11 +37,8 @@ def listed_models(path: Path, table: dict[str, Any]) -> list[ModelFile]:
     for number, keys in enumerate(convert(table, _File, path).model, 1):
         entry = convert(keys, _Entry, f"{path}: model {number}")
         try:
-            shapes: Any = {
-                k: parse_shape(v) if isinstance(v, str) else v for k, v in entry.shapes.items()
-            }
             file = path.parent / Path(entry.file).expanduser()
-            models.append(ModelFile(file, entry.name, shapes, entry.constants, entry.states))
+            models.append(ModelFile(file, *structs.astuple(entry)[1:]))
         except InputError as error:
             raise InputError(f"{path}: model {number}: {error}") from None
     return models

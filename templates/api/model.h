@@ -15,7 +15,7 @@ MG_API mg_status mg_model_size(const mg_context *context, size_t *size);
  * and can't be moved. Too little memory is MG_ERROR_SCRATCH. */
 MG_API mg_status mg_model_place(const mg_context *context, void *memory, size_t size, mg_model **model);
 
-/* Sets every state to zero. */
+/* Sets every state to its start, which is zeros unless the model's padding says otherwise. */
 MG_API mg_status mg_model_reset(mg_model *model);
 
 /* These copy one state, laid out as in the model's file. `state` is one of the MG_STATE_ constants,
@@ -31,6 +31,9 @@ MG_API mg_status mg_model_destroy(mg_model *model);
 /* JSON that lists each model's name, inputs, outputs and states. It is never freed. */
 MG_API const char *mg_model_description(void);
 
-/* Runs the model at that place in the list, on its inputs and then its outputs. A pool that is
- * given here is used in place of the instance's own. */
-MG_API mg_status mg_model_call(mg_model *model, int index, void *const *arrays, mg_pool *pool);
+/* Runs the model at that place in the list, on any run-time sizes, its inputs and then its outputs.
+ * A pool that is given here is used in place of the instance's own. */
+MG_API mg_status mg_model_call(mg_model *model, int index, const ptrdiff_t *sizes, void *const *arrays, mg_pool *pool);
+
+/* Writes the shape of one of those arrays, in a call of these sizes. */
+MG_API mg_status mg_model_shape(int index, const ptrdiff_t *sizes, int array, ptrdiff_t *shape);

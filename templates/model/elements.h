@@ -1,5 +1,5 @@
-/* Moving a model's elements between memory and vectors. Strides and counts are constants where these
- * are used, so each comes down to one case. */
+/* Moving a model's elements between memory and vectors. Strides and most counts are constants where
+ * these are used, so each comes down to one case. */
 #ifndef MG_ELEMENTS_H
 #define MG_ELEMENTS_H
 
@@ -9,6 +9,7 @@ MG_INLINE vi vi_all(int32_t x) { return (vi){0} + x; }
 MG_INLINE vf vf_read(const float *p, ptrdiff_t stride, ptrdiff_t n) {
   if (n == LANES && stride == 2) return vf_load_alternate(p);
   if (n == LANES && stride == -1) return vf_reversed(vf_load(p - (LANES - 1)));
+  if (!__builtin_constant_p(n)) return vf_gather(p, stride, n);
   if (n == 1) return vf_all(*p);
   if (stride == 1 && n < LANES && !(n & (n - 1))) {
     /* Unlike a masked load, a narrow one takes its data from a store that is still under way. */
@@ -20,7 +21,8 @@ MG_INLINE vf vf_read(const float *p, ptrdiff_t stride, ptrdiff_t n) {
 }
 
 MG_INLINE void vf_write(float *p, ptrdiff_t stride, vf x, ptrdiff_t n) {
-  if (n == 1) *p = x[0];
+  if (!__builtin_constant_p(n)) vf_scatter(p, stride, x, n);
+  else if (n == 1) *p = x[0];
   else if (stride == 1 && !(n & (n - 1))) __builtin_memcpy(p, &x, (size_t)n * sizeof(float));
   else if (stride == 1) vf_store_part(p, x, n);
   else if (n == LANES && stride == -1) vf_store(p - (LANES - 1), vf_reversed(x));

@@ -30,7 +30,7 @@ MG_SETUP mg_status mg_model_place(const mg_context *context, void *memory, size_
   made->context = (mg_context){.pool = context->pool, .blocking = context->blocking};
   /* The name of a core may not outlive this call, so its schedule is kept instead. */
   if (context->core) made->context.blocking = mg_select_schedule(context, tier).blocking;
-  made->call = (mg_call){kept, kept + mg_model_by_tier[tier]->kept, NULL, &made->context, tier, MG_EVERY_STEP};
+  made->call = (mg_call){kept, kept + mg_model_by_tier[tier]->kept, NULL, NULL, &made->context, tier, MG_EVERY_STEP};
   made->allocation = NULL;
   *model = made;
   return mg_model_reset(made);
@@ -50,6 +50,7 @@ MG_SETUP mg_status mg_model_create(const mg_context *context, mg_model **model) 
 mg_status mg_model_reset(mg_model *model) {
   if (!model) return MG_ERROR_NULL;
   __builtin_memset(model->call.kept, 0, (size_t)kernels_of(model)->kept * sizeof(float));
+  mg_start_states(model);
   return MG_OK;
 }
 
@@ -109,26 +110,43 @@ mg_status mg_model_set_state(mg_model *model, int state, const void *values, siz
 
 /* ---- Calls ---- */
 
-MG_INLINE mg_status check_arrays(const mg_signature *signature, void *const *arrays) {
-  const mg_port *ports = signature->ports;
+mg_status mg_model_shape(int index, const ptrdiff_t *sizes, int array, ptrdiff_t *shape) {
+  if (index < 0 || index >= mg_model_count) return MG_ERROR_INDEX;
+  const mg_signature *signature = &mg_signatures[index];
+  if (array < 0 || array >= signature->inputs + signature->outputs) return MG_ERROR_INDEX;
+  if (!shape || (signature->has_sizes && !sizes)) return MG_ERROR_NULL;
+  return signature->shape(sizes, array, shape) ? MG_OK : MG_ERROR_SIZE;
+}
+
+MG_INLINE mg_status check_arrays(int index, const ptrdiff_t *sizes, void *const *arrays) {
+  const mg_signature *signature = &mg_signatures[index];
+  uint32_t bytes[MG_MOST_ARRAYS];
   for (int at = 0; at < signature->inputs + signature->outputs; at++) {
-    if (!ports[at].bytes) continue;
+    const mg_port *port = &signature->ports[at];
+    bytes[at] = port->bytes;
+    if (signature->has_sizes) {
+      ptrdiff_t shape[MG_MOST_AXES];
+      MG_TRY(mg_model_shape(index, sizes, at, shape));
+      bytes[at] = port->item;
+      for (int axis = 0; axis < port->rank; axis++) bytes[at] *= (uint32_t)shape[axis];
+    }
+    if (!bytes[at]) continue;
     const uintptr_t start = (uintptr_t)arrays[at];
     if (!start) return MG_ERROR_NULL;
-    if (start & (ports[at].item - 1u) & 3) return MG_ERROR_VALUE;
+    if (start & (port->item - 1u) & 3) return MG_ERROR_VALUE;
     for (int other = 0; at >= signature->inputs && other < at; other++) {
       const uintptr_t other_start = (uintptr_t)arrays[other];
-      if (ports[other].bytes && start < other_start + ports[other].bytes && other_start < start + ports[at].bytes)
-        return MG_ERROR_STRIDE;
+      if (bytes[other] && start < other_start + bytes[other] && other_start < start + bytes[at]) return MG_ERROR_STRIDE;
     }
   }
   return MG_OK;
 }
 
-mg_status mg_model_call(mg_model *model, int index, void *const *arrays, mg_pool *pool) {
+mg_status mg_model_call(mg_model *model, int index, const ptrdiff_t *sizes, void *const *arrays, mg_pool *pool) {
   if (!model || !arrays) return MG_ERROR_NULL;
   if (index < 0 || index >= mg_model_count) return MG_ERROR_INDEX;
-  MG_TRY(check_arrays(&mg_signatures[index], arrays));
+  MG_TRY(check_arrays(index, sizes, arrays));
+  model->call.sizes = sizes;
   mg_pool *const own_pool = model->context.pool;
   if (pool) model->context.pool = pool;
   model->call.arrays = arrays;

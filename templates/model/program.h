@@ -8,6 +8,7 @@
 typedef struct mg_call {
   float *kept;    /* what lasts from call to call */
   float *working; /* of any content. Kernels may read, and ignore, up to a vector beyond it */
+  const ptrdiff_t *sizes;
   void *const *arrays;
   const mg_context *context;
   int tier;
@@ -34,12 +35,24 @@ extern const mg_model_kernels *const mg_model_by_tier[];
 
 /* An input, an output or a state, as the app holds it. */
 typedef struct mg_port {
-  uint32_t bytes;
-  uint8_t item; /* the bytes of an element */
+  uint32_t bytes; /* at its largest */
+  uint8_t item;   /* the bytes of an element */
+  uint8_t rank;
   bool is_signed;
 } mg_port;
 
-typedef struct mg_signature { int inputs, outputs; const mg_port *ports; } mg_signature;
+typedef struct mg_signature {
+  int inputs, outputs;
+  bool has_sizes;
+  const mg_port *ports;
+  /* Returns false if a size is out of range. */
+  bool (*shape)(const ptrdiff_t *sizes, int array, ptrdiff_t *shape);
+} mg_signature;
+
+enum { MG_MOST_AXES = 12, MG_MOST_ARRAYS = 512 };
+
+/* Gives the states that don't start as zeros their first values. */
+void mg_start_states(mg_model *model);
 
 extern const mg_signature mg_signatures[];
 extern const mg_port mg_states[];

@@ -38,8 +38,8 @@ class Block:
 
     place: Place
     across: Group
-    counts: tuple[int, ...]
-    """The elements in each vector. Only the last may have fewer than the lanes."""
+    counts: tuple[int | str, ...]
+    """The elements in each vector, or C for that. Only the last may have fewer than the lanes."""
     lanes: int
     down: Group = ()
     rows: int = 1
@@ -143,8 +143,9 @@ class Formulas:
         if not stride:
             return f"{cast}vf_all({f'*({address})' if x.args else _element(operand, place)})"
         # Part of a vector is read as a whole one where that is harmless, unless it is a narrow load.
+        narrow = isinstance(count, int) and not count & (count - 1)
         whole = operand.has_slack and (
-            self._in_term or count & (count - 1) or operand.name.startswith("constant")
+            self._in_term or not narrow or operand.name.startswith("constant")
         )
         if stride == 1 and (count == block.lanes or whole):
             return f"{cast}vf_load({address})"

@@ -4,16 +4,25 @@ import hashlib
 import itertools
 import json
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 from urllib.parse import quote
 
 import numpy as np
 
 from mobilegemm import __version__
+from mobilegemm.codegen.model.sizes import SizeWriter
+from mobilegemm.compiler.graph import GivenSize
 from mobilegemm.compiler.model import read_model
+from mobilegemm.compiler.sizes import (
+    Extent,
+    Size,
+    room_for,
+    varies,
+)
+from mobilegemm.spec.checks import Array
 from mobilegemm.spec.identifiers import camel_case, identifiers
-from mobilegemm.spec.model import ModelFile
+from mobilegemm.spec.model import ModelFile, shape_text
 
 Kind = Literal["input", "output", "state"]
 _KINDS: tuple[Kind, ...] = ("input", "output", "state")
@@ -25,20 +34,35 @@ def comment(name: str) -> str:
     return quote(name[:180], safe="/: ", errors="replace")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Port:
     name: str
     kind: Kind
-    shape: tuple[int, ...]
+    shape: tuple[Extent, ...]
     dtype: np.dtype[Any]
     identifier: str
     """Distinct among the library's ports of its kind."""
     number: int
     """Its place among those."""
+    delay: int | None = None
+    """For a streamed output, how many frames or samples it lags by."""
+    start: Array | None = None
+    """A state's first value, unless that is zeros."""
 
     @property
     def size(self) -> int:
-        return math.prod(self.shape)
+        """At its largest."""
+        return math.prod(room_for(self.shape))
+
+    @property
+    def varies(self) -> bool:
+        return varies(*self.shape)
+
+    @property
+    def start_text(self) -> str:
+        """C for the bytes of `start`."""
+        assert self.start is not None
+        return ", ".join(map(str, self.start.astype(self.dtype).tobytes()))
 
     @property
     def comment(self) -> str:
@@ -83,8 +107,22 @@ class Signature:
     outputs: list[Port]
     states: list[Port]
     multiply_adds: int
+    sizes: tuple[GivenSize, ...]
     prefix: str = "mg"
     """Of each name that it spells for the header."""
+
+    @property
+    def size_names(self) -> list[str]:
+        """Of the parameters for the run-time sizes."""
+        return [f"size_{word}" for word in identifiers([(x.name, "n") for x in self.sizes])]
+
+    @property
+    def java_sizes(self) -> list[str]:
+        return ["size" + camel_case(name.removeprefix("size")) for name in self.size_names]
+
+    @property
+    def size_comments(self) -> list[str]:
+        return [f"{comment(size.name)}: {shape_text([size.allowed])}" for size in self.sizes]
 
     @property
     def comment(self) -> str:
@@ -107,8 +145,11 @@ class Signature:
 
     @property
     def c_parameters(self) -> list[str]:
-        ports = self.inputs + self.outputs
-        return [f"{self.prefix}_model *model", *(port.c_parameter for port in ports)]
+        return [
+            f"{self.prefix}_model *model",
+            *(f"ptrdiff_t {name}" for name in self.size_names),
+            *(port.c_parameter for port in self.inputs + self.outputs),
+        ]
 
 
 @dataclass(frozen=True)
@@ -117,6 +158,7 @@ class Interface:
     digest: str
     """Of the models' files and options, so every target of one build has the same."""
     stack_bytes: int = _STACK_BYTES
+    size_writer: SizeWriter = field(default_factory=SizeWriter)
 
     @property
     def states(self) -> list[Port]:
@@ -128,12 +170,25 @@ class Interface:
     def description(self) -> str:
         """The JSON that the library gives to those who load it."""
 
-        def listed(ports: list[Port]) -> list[dict[str, object]]:
-            return [{"name": p.name, "type": p.dtype.name, "shape": p.shape} for p in ports]
+        def axis(model: Signature, extent: Extent) -> object:
+            """One that varies has its range, and its place among the sizes if it is one of those."""
+            if not isinstance(extent, Size):
+                return extent
+            given = [size.value for size in model.sizes]
+            own = {"size": given.index(extent)} if extent in given else {}
+            return {"least": extent.lowest, "most": extent.highest} | own
+
+        def listed(model: Signature, ports: list[Port]) -> list[dict[str, object]]:
+            return [
+                {"name": p.name, "type": p.dtype.name, "shape": [axis(model, n) for n in p.shape]}
+                | ({} if p.delay is None else {"delay": p.delay})
+                for p in ports
+            ]
 
         models = [
             {"name": m.name, "multiply_adds": m.multiply_adds}
-            | {"inputs": listed(m.inputs), "outputs": listed(m.outputs), "states": listed(m.states)}
+            | {"sizes": [[x.allowed.start, x.allowed.stop, x.allowed.step] for x in m.sizes]}
+            | {key: listed(m, getattr(m, key)) for key in ("inputs", "outputs", "states")}
             for m in self.models
         ]
         return json.dumps({"models": models}, separators=(",", ":"))
@@ -149,7 +204,16 @@ def library_interface(files: tuple[ModelFile, ...]) -> Interface:
         words = identifiers([(f"{names[n]} {x.name}", kind) for n, x in found], reserved_end="size")
         for (n, x), word, number in zip(found, words, itertools.count()):
             ports.setdefault((n, kind), []).append(
-                Port(x.name, kind, x.shape, x.dtype, word, number)
+                Port(
+                    x.name,
+                    kind,
+                    x.extents,
+                    x.dtype,
+                    word,
+                    number,
+                    models[n].graph.delays.get(x.name) if kind == "output" else None,
+                    x.data,
+                )
             )
     signatures = [
         Signature(
@@ -159,6 +223,7 @@ def library_interface(files: tuple[ModelFile, ...]) -> Interface:
             ports.get((n, "output"), []),
             ports.get((n, "state"), []),
             model.graph.multiply_adds,
+            model.graph.sizes,
         )
         for n, model in enumerate(models)
     ]

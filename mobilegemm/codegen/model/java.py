@@ -22,7 +22,10 @@ def java_files(options: Options) -> dict[str, str]:
     if not (options.aar and options.models):
         return {}
     library, name = library_interface(options.models), class_name(options)
-    if any(len(model.inputs + model.outputs) > _MOST_PORTS for model in library.models):
+    if any(
+        len(model.inputs + model.outputs) + len(model.sizes) > _MOST_PORTS
+        for model in library.models
+    ):
         raise InputError(
             f"--aar takes at most {_MOST_PORTS} inputs and outputs; keep the states with --state"
         )

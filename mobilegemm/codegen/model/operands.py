@@ -13,6 +13,14 @@ from mobilegemm.compiler.expression import Buffer, Expr, Ref
 from mobilegemm.compiler.forms import all_loops, is_packed
 from mobilegemm.compiler.graph import Nest
 from mobilegemm.compiler.interpret import view
+from mobilegemm.compiler.sizes import (
+    Extent,
+    Size,
+    at_largest,
+    highest,
+    product,
+    varies,
+)
 from mobilegemm.compiler.tiling import LARGE_CONSTANT, WIDE_PANEL, Group, Machine, Tiling
 from mobilegemm.spec.checks import Array
 from mobilegemm.spec.tiles import PANEL_VECTORS
@@ -33,7 +41,7 @@ class Argument(NamedTuple):
 
     source: Buffer | Array | None
     at: Affine
-    """It depends only on the loops that the nest is within."""
+    """It depends only on the run-time sizes, and on the loops that the nest is within."""
 
 
 class Panels(NamedTuple):
@@ -75,8 +83,8 @@ class Operand:
                 constant += panels.offset(more)
                 stride, more = panels.size // panels.width, 0
                 if variable and not panels.aligned:
-                    variable, stride = f"({variable} & {-panels.width})", stride - 1
-                    multiples[place[group].variable] = 1
+                    multiples[f"({variable} % {panels.width})"] = 1
+                    variable, stride = f"({variable} / {panels.width})", panels.size
             constant += stride * more
             if variable:
                 multiples[variable] = multiples.get(variable, 0) + stride
@@ -95,7 +103,8 @@ class Operands:
     def __init__(self, nest: Nest, tiling: Tiling, machine: Machine) -> None:
         self._nest, self._tiling, self._machine = nest, tiling, machine
         self._loops = all_loops(nest)
-        self._shared: dict[object, tuple[str, int]] = {}
+        self._shared: dict[object, tuple[str, Extent]] = {}
+        self._bounds: dict[Extent, str] = {}
         self._found: dict[tuple[Expr, bool], Operand] = {}
         self.parameters: list[str] = []
         self.arguments: list[Argument] = []
@@ -103,6 +112,18 @@ class Operands:
 
     def extent(self, group: Group) -> int:
         return math.prod(self._loops[loop].extent for loop in group)
+
+    def count(self, group: Group) -> Extent:
+        return product([self._loops[loop].count for loop in group])
+
+    def bound(self, group: Group) -> str:
+        """The count in C. One that varies is a parameter."""
+        count = self.count(group)
+        if isinstance(count, Size) and count not in self._bounds:
+            self._bounds[count] = self._parameter(
+                "ptrdiff_t ", "count", Argument(None, Affine(count))
+            )
+        return self._bounds.get(count, str(count))
 
     def loops(self, group: Group) -> set[Loop]:
         return {self._loops[loop] for loop in group}
@@ -136,22 +157,27 @@ class Operands:
 
     def _position(self, at: Affine) -> Operand:
         outside, dtype = self._outside(at), np.dtype(np.int32)
-        if not outside.terms:
-            return Operand("0", at.offset, self._strides(at), dtype)
+        if not outside.terms and not varies(at.offset):
+            return Operand("0", highest(at.offset), self._strides(at), dtype)
         name = self._parameter("ptrdiff_t ", "n", Argument(None, outside))
         return Operand(name, 0, self._strides(at), dtype)
 
     def _in_place(self, ref: Ref, stem: str = "in") -> Operand:
         buffer, outside = ref.buffer, self._outside(ref.at)
         dtype = buffer.dtype if buffer.data is None else np.dtype(np.float32)
-        if (buffer, outside.terms) not in self._shared:
+        key = (buffer, outside.terms, outside.offset - at_largest(outside.offset))
+        if key not in self._shared:
             c_type = f"{'const ' * (stem == 'in')}{c_element(dtype)} *restrict "
             source = buffer if buffer.data is None else buffer.data
             name = self._parameter(c_type, stem, Argument(source, outside))
-            self._shared[buffer, outside.terms] = name, outside.offset
-        name, start = self._shared[buffer, outside.terms]
+            self._shared[key] = name, outside.offset
+        name, start = self._shared[key]
         return Operand(
-            name, ref.at.offset - start, self._strides(ref.at), dtype, buffer.role != "input"
+            name,
+            highest(ref.at.offset - start),
+            self._strides(ref.at),
+            dtype,
+            buffer.role != "input",
         )
 
     def _panel_width(self, columns: int, size: int) -> int:
@@ -191,7 +217,8 @@ class Operands:
             if cut:
                 first = values.ndim - 1 - len(depth)
                 values = np.moveaxis(values.reshape(*values.shape[:-1], -1, width), -2, first)
-                aligned = tiling.vectors * lanes % width == 0
+                step = lanes if varies(self.count(tiling.across)) else tiling.vectors * lanes
+                aligned = step % width == 0
                 panels = Panels(tiling.across, width, math.prod(values.shape[first + 1 :]), aligned)
         strides = list(dense_strides(values.shape))
         if panels:

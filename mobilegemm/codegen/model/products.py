@@ -62,7 +62,7 @@ class ProductLoops:
         from_tvm = self._from_tvm().get((block.rows, vectors))
         asm = None if from_tvm else model_loops(self.recipe, self.isa, tile, in_order)
         fields = [
-            f".depth = {depth}",
+            f".depth = {operands.bound(step)}",
             f".a_stride = {a.strides.get(block.down, 0)}",
             f".b_stride = {4 * b.strides.get(step, 0)}",
             f".panel_stride = {4 * (b.panels.offset(pair) if b.panels else pair)}",

@@ -1,6 +1,7 @@
 """The models of one library as C for one tier: their kernels, and the calls that run them."""
 
 import itertools
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -12,12 +13,21 @@ from mobilegemm.codegen.model.kernel import Call, Kernel, write_kernel
 from mobilegemm.codegen.model.lines import Lines, counting, sum_text
 from mobilegemm.codegen.model.operands import Argument, c_element
 from mobilegemm.codegen.model.products import ProductLoops
+from mobilegemm.codegen.model.sizes import SizeWriter
 from mobilegemm.codegen.model.weights import WeightsFile
 from mobilegemm.compiler.expression import Buffer
+from mobilegemm.compiler.forms import all_loops
 from mobilegemm.compiler.graph import Nest
 from mobilegemm.compiler.model import Model, Plan
+from mobilegemm.compiler.sizes import (
+    Extent,
+    highest,
+    varies,
+)
 
 _NODES_BESIDE_A_CALL = 3
+_BYTES_FOR_EACH_COST = 4
+"""The pool weighs work in bytes moved."""
 _IN_ORDER_SHARE = 0.04
 """Of a model's multiply-adds, from which a shape of product gets loops for the in-order cores."""
 
@@ -52,6 +62,7 @@ class TierCode:
     programs: list[Program] = field(default_factory=list)
     state_parts: list[tuple[int, ...]] = field(default_factory=list)
     state_loops: list[tuple[int, ...]] = field(default_factory=list)
+    sizes: SizeWriter = field(default_factory=SizeWriter)
     kept: int = 0
     working: int = 0
 
@@ -86,7 +97,7 @@ class _Writer:
                 text.rpartition(" ")[0].removesuffix("restrict") for text in kernel.parameters[:-2]
             ]
             shared = (
-                [f"({c_type})a[{n}]" for n, c_type in enumerate(types)] if kernel.pieces else []
+                [f"({c_type})a[{n}]" for n, c_type in enumerate(types)] if kernel.is_shared else []
             )
             name = f"{kind}{len(self._functions)}"
             self._functions[kernel] = Function(
@@ -115,7 +126,12 @@ class _Writer:
                 f"({c_element(source.dtype)} *)call->arrays[{(graph.inputs + graph.outputs).index(source)}]",
                 0,
             )
-        return sum_text(base, counters, start + at.offset)
+        if varies(at.offset):
+            return sum_text(base, counters | {f"({self._size(at.offset)})": 1}, start)
+        return sum_text(base, counters, start + highest(at.offset))
+
+    def _size(self, number: Extent) -> str:
+        return self.code.sizes.text(number, self._plan.graph.sizes)
 
     def _call(self, lines: Lines, nest: Nest, call: Call) -> None:
         function = self._function(call.kernel, nest)
@@ -124,10 +140,15 @@ class _Writer:
         ] * call.takes_pipeline
         more = ", ..." * (len(nest.nodes) > _NODES_BESIDE_A_CALL)
         lines.add(f"/* {', '.join(map(comment, nest.nodes[:_NODES_BESIDE_A_CALL]))}{more} */")
-        if call.kernel.pieces:
+        if call.kernel.is_shared:
             packed = ", ".join(f"(intptr_t)({argument})" for argument in arguments)
+            loops = [loop for loop in all_loops(nest) if loop.size]
+            weight = np.float32(
+                _BYTES_FOR_EACH_COST * call.cost / math.prod(x.extent for x in loops)
+            )
+            work = " * ".join([f"{weight!s}f", *(f"({self._size(loop.count)})" for loop in loops)])
             lines.add(
-                f"mg_share_out(call->context, {call.kernel.pieces}, {np.float32(4 * call.cost)!s}f, "
+                f"mg_share_out(call->context, {self._size(call.pieces)}, {work}, "
                 f"{function.name}_share,\n    (const intptr_t[]){{{packed}}});"
             )
         else:
@@ -138,13 +159,13 @@ class _Writer:
     def _within(self, lines: Lines, calls: Iterable[tuple[Nest, Call]], depth: int) -> None:
         for around, group in itertools.groupby(calls, lambda x: x[0].within[depth : depth + 1]):
             if around:
-                with lines.block(counting(f"t{depth}", around[0].extent)):
+                with lines.block(counting(f"t{depth}", self._size(around[0].count))):
                     self._within(lines, list(group), depth + 1)
             for nest, call in () if around else group:
                 self._call(lines, nest, call)
 
     def _steps(self, lines: Lines, calls: list[tuple[Nest, Call]]) -> list[ProfileStep]:
-        steps = []
+        steps: list[ProfileStep] = []
         for _, group in itertools.groupby(calls, lambda x: x[0].within[:1] or x[0]):
             listed = list(group)
             nests, first = [nest for nest, _ in listed], listed[0]
@@ -167,9 +188,9 @@ class _Writer:
         for view in plan.graph.state_views:
             assert view.source
             state = self._states + plan.graph.states.index(view.out.buffer)
-            kept = code.kept + plan.memory.kept[view.source.buffer] + view.source.at.offset
+            kept = code.kept + plan.memory.kept[view.source.buffer] + highest(view.source.at.offset)
             code.state_parts.append(
-                (state, view.out.at.offset, kept, len(code.state_loops), len(view.loops))
+                (state, highest(view.out.at.offset), kept, len(code.state_loops), len(view.loops))
             )
             code.state_loops += [
                 (x.extent, view.out.at.stride(x), view.source.at.stride(x)) for x in view.loops
@@ -190,6 +211,8 @@ class _Writer:
         lines.add(
             "float *const kept = call->kept, *const working = call->working;\n(void)kept, (void)working;"
         )
+        if plan.graph.sizes:
+            lines.add("const ptrdiff_t *const sizes = call->sizes;\n(void)sizes;")
         if any(nest.out.buffer.role == "fault" for nest, _ in calls):
             lines.add("int32_t fault;")
         if any(call.takes_pipeline for _, call in calls):

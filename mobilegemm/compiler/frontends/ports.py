@@ -1,18 +1,22 @@
 """Matching the user's options to a model's inputs and outputs, whatever the file's format."""
 
 import difflib
+import itertools
 import math
-import os
 import re
 import shlex
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from mobilegemm.compiler.builder import Builder
+from mobilegemm.compiler.errors import UnsupportedError
 from mobilegemm.compiler.graph import Graph
-from mobilegemm.compiler.limits import MOST_PORTS, UnsupportedError
+from mobilegemm.compiler.limits import MOST_PORTS, MOST_SIZES
+from mobilegemm.compiler.sizes import (
+    fixed,
+)
 from mobilegemm.compiler.tensor import Value
 from mobilegemm.errors import InputError
 from mobilegemm.spec.checks import Array
@@ -75,73 +79,23 @@ def _unknown(flag: str, kind: str, names: Iterable[str], ports: Sequence[Port]) 
     return problems
 
 
-def _check_names(file: ModelFile, ports: Ports) -> None:
+def check_names(file: ModelFile, ports: Ports) -> None:
     problems = _unknown("shape", "input", file.shapes, ports.inputs)
     problems += _unknown("constant", "input", file.constants, ports.inputs)
     problems += _unknown("state", "input", file.states, ports.inputs)
+    problems += _unknown("stream", "input", file.stream, ports.inputs)
+    problems += _unknown("stft", "input", file.stft, ports.inputs)
     problems += _unknown("state", "output", file.states.values(), ports.outputs)
     if problems:
         raise ModelError(file, problems)
 
 
-def _fits(shape: Sequence[int | str] | None, other: Sequence[int | str] | None) -> bool:
+def fits(shape: Sequence[int | str] | None, other: Sequence[int | str] | None) -> bool:
     """Whether they could be the same shape."""
     if shape is None or other is None:
         return True
     sizes = zip(shape, other, strict=False)
     return len(shape) == len(other) and all(a == b or str in (type(a), type(b)) for a, b in sizes)
-
-
-def input_shapes(
-    file: ModelFile, ports: Ports, deciding: Container[str]
-) -> tuple[dict[str, tuple[int, ...]], list[str]]:
-    """Every input's shape, and a note on each size that was assumed.
-
-    `deciding` has the inputs that choose a branch, so that one message can name every missing option.
-    """
-    _check_names(file, ports)
-    given, problems, options = dict(file.shapes), list[str](), list[str]()
-    for port in ports.inputs:
-        value = file.constants.get(port.name)
-        if value is not None and port.name not in given:
-            if value.ndim and _fits(port.shape, value.shape):
-                given[port.name] = value.shape
-            elif port.shape is None:
-                given[port.name] = ()
-    named: dict[str, int] = {}
-    for port in (port for port in ports.inputs if port.name in given):
-        if not _fits(port.shape, given[port.name]):
-            declared = shape_text([size or "?" for size in port.shape or ()])
-            problems.append(
-                f"input {port.name!r} has shape ({declared}), not ({shape_text(given[port.name])})"
-            )
-        named |= {
-            a: b
-            for a, b in zip(port.shape or (), given[port.name], strict=False)
-            if isinstance(a, str) and a
-        }
-
-    shapes, notes = {}, []
-    for port in ports.inputs:
-        sizes = [named.get(x, x) if isinstance(x, str) else x for x in port.shape or ()]
-        batches = [x for x in sizes if isinstance(x, str) and "batch" in x.lower()]
-        sizes = [1 if x in batches else x for x in sizes]
-        if port.name in given:
-            shapes[port.name] = given[port.name]
-        elif port.shape is None or any(isinstance(x, str) for x in sizes):
-            pattern = shape_text(["N" if isinstance(x, str) else x for x in sizes]) or "N,..."
-            problems.append(f"input {port.name!r} has a size that the file leaves open")
-            options.append(option("shape", port.name, pattern))
-        else:
-            shapes[port.name] = tuple(map(int, sizes))
-            notes += [f"The size {printable(x)!r} is taken to be 1." for x in batches]
-    for port in ports.inputs if problems else ():
-        if port.name in deciding and port.name not in file.constants:
-            problems.append(f"input {port.name!r} chooses a branch, so its value must be fixed")
-            options.append(option("constant", port.name, "VALUE"))
-    if problems:
-        raise ModelError(file, problems, options, len(options))
-    return shapes, list(dict.fromkeys(notes))
 
 
 def constant_value(port: Port, value: Array, shape: tuple[int, ...]) -> Array:
@@ -162,18 +116,28 @@ Trace = Callable[[Builder, dict[str, Value]], Mapping[str, Value]]
 
 
 def build_graph(
-    file: ModelFile, ports: Ports, shapes: Mapping[str, tuple[int, ...]], trace: Trace
+    file: ModelFile,
+    ports: Ports,
+    shapes: Mapping[str, Sequence[int | str]],
+    ranges: Mapping[str, range],
+    trace: Trace,
 ) -> Graph:
-    b = Builder()
+    if len(ranges) > MOST_SIZES:
+        raise ModelError(file, [f"it has more than {MOST_SIZES} run-time sizes"])
+    b = Builder(endless=bool(file.stream))
+    sizes = b.given_sizes(ranges)
     values, states, problems = dict[str, Value](), {}, []
     for port in ports.inputs:
-        name, shape = port.name, shapes[port.name]
+        name, shape = (
+            port.name,
+            tuple(sizes[n] if isinstance(n, str) else n for n in shapes[port.name]),
+        )
         b.node = name
         try:
             if name in file.constants:
-                values[name] = constant_value(port, file.constants[name], shape)
+                values[name] = constant_value(port, file.constants[name], fixed(shape))
             elif name in file.states:
-                states[name], values[name] = b.state(name, shape, port.dtype)
+                states[name], values[name] = b.state(name, fixed(shape), port.dtype)
             else:
                 values[name] = b.input(name, shape, port.dtype)
         except UnsupportedError as error:
@@ -211,7 +175,9 @@ def _likeness(source: str, result: str) -> float:
     """Of two names, leaving out the words that only say which way a state goes."""
     direction = r"(?<![a-z])(in|out|input|output|new|next|prev|old)(?![a-z])|[^a-z0-9]"
     first, second = (re.sub(direction, "", name.lower()) for name in (source, result))
-    shared = len(os.path.commonprefix([first, second]))
+    shared = len(
+        list(itertools.takewhile(lambda pair: pair[0] == pair[1], zip(first, second, strict=False)))
+    )
     return difflib.SequenceMatcher(None, first, second).ratio() + shared / 1000
 
 
@@ -231,7 +197,7 @@ def likely_states(file: ModelFile, ports: Ports) -> list[str]:
         (source, result)
         for source in candidates(ports.inputs[:200], [*file.states, *file.constants])
         for result in candidates(ports.outputs[:200], file.states.values())
-        if source.dtype == result.dtype and _fits(source.shape, result.shape)
+        if source.dtype == result.dtype and fits(source.shape, result.shape)
     ]
     chosen: dict[str, str] = {}
     for source, result in sorted(pairs, key=lambda pair: -_likeness(pair[0].name, pair[1].name)):

@@ -4,11 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-import numpy as np
-
 from mobilegemm.compiler.builder import Builder
 from mobilegemm.compiler.expression import Expr, where
-from mobilegemm.compiler.operators.movement import along, pick, stack
+from mobilegemm.compiler.operators.movement import along, broadcast, pick, places, stack
 from mobilegemm.compiler.operators.products import contract
 from mobilegemm.compiler.operators.scan import reversed_steps, scan
 from mobilegemm.compiler.tensor import TRUTH, Value
@@ -138,12 +136,12 @@ def run(
     Past a sequence's length its states stay as they are, and its output is zero.
     """
     count = projected.shape[0]
-    if lengths is None or (isinstance(lengths, np.ndarray) and (lengths == count).all()):
+    if lengths is None or ((known := b.known(lengths)) is not None and (known == count).all()):
         histories = scan(b, count, start, [projected], lambda s, x: cell.step(b, s, x[0]))
         output = pick(b, histories[0], slice(1, None))
     else:
         b.require(lambda n: (n >= 0) & (n <= count), lengths)
-        frames = np.arange(count)[:, None, None, None].repeat(len(backward), 1)
+        frames = broadcast(b, places(b, (count, 1, 1, 1), 0), (count, len(backward), 1, 1))
         times, ends = _turned(b, frames, backward), pick(b, lengths, slice(None), None)
         live = b.map(lambda t, n: t < n, times, ends, dtype=TRUTH)
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from mobilegemm.compiler.builder import Builder
+from mobilegemm.compiler.errors import UnsupportedError
 from mobilegemm.compiler.expression import Expr, as_float, as_integer, call, equal, where
-from mobilegemm.compiler.limits import UnsupportedError
 from mobilegemm.compiler.tensor import FLOAT, TRUTH, Tensor, Value
 
 exp, log, sqrt, tanh, sigmoid = (

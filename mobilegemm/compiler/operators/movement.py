@@ -1,23 +1,37 @@
 """Moving elements about. Only an index that is computed at run time needs any code."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
+from numpy.typing import DTypeLike
 
 from mobilegemm.compiler.affine import Affine, Index, dense_strides, weighted_sum
-from mobilegemm.compiler.builder import Builder, loops_over
-from mobilegemm.compiler.expression import Expr, Ref, call, load, where
+from mobilegemm.compiler.builder import Builder
+from mobilegemm.compiler.expression import Expr, Ref, call, load, position, where
 from mobilegemm.compiler.functions import FUNCTIONS, Combiner
 from mobilegemm.compiler.graph import Nest
 from mobilegemm.compiler.limits import require_size
+from mobilegemm.compiler.operators import varying
+from mobilegemm.compiler.sizes import (
+    Extent,
+    broadcast_shapes,
+    larger,
+    lowest,
+    product,
+    room_for,
+    smaller,
+    varies,
+)
+from mobilegemm.compiler.storage import loops_over
 from mobilegemm.compiler.tensor import Tensor, Value
 from mobilegemm.spec.checks import Array
 
 
-def reshape(b: Builder, x: Value, shape: Sequence[int]) -> Value:
+def reshape(b: Builder, x: Value, shape: Sequence[Extent]) -> Value:
+    if varies(*x.shape, *shape):
+        return varying.reshape(b, x, shape)
     return b.move(lambda a: a.reshape(shape), x)
 
 
@@ -31,20 +45,39 @@ def move_axis(b: Builder, x: Value, source: int, destination: int) -> Value:
 
 def pick(b: Builder, x: Value, *index: Any) -> Value:
     """`x[index]`."""
+    ends = (end for part in index if isinstance(part, slice) for end in (part.start, part.stop))
+    if varies(*x.shape, *index, *ends) and not any(isinstance(part, np.ndarray) for part in index):
+        return varying.pick(b, x, index)
     return b.move(lambda a: a[index], x)
 
 
-def along(b: Builder, x: Value, axis: int, part: slice | int) -> Value:
+def along(b: Builder, x: Value, axis: int, part: slice | Extent) -> Value:
     return pick(b, x, *[slice(None)] * normalize_axis_index(axis, x.ndim), part)
 
 
-def broadcast(b: Builder, x: Value, shape: Sequence[int]) -> Value:
+def broadcast(b: Builder, x: Value, shape: Sequence[Extent]) -> Value:
     require_size(shape)
-    return b.move(lambda a: np.broadcast_to(a, shape), x)
+    if not varies(*x.shape, *shape):
+        return b.move(lambda a: np.broadcast_to(a, shape), x)
+    if broadcast_shapes(x.shape, shape) != tuple(shape):
+        raise ValueError(f"shape {list(x.shape)} doesn't broadcast to {list(shape)}")
+    return x if x.shape == tuple(shape) else b.compute(shape, b.read(x).broadcast, x.dtype)
+
+
+def full(b: Builder, shape: Sequence[Extent], value: float, dtype: DTypeLike = np.float32) -> Value:
+    return broadcast(b, np.array(value, dtype), shape)
+
+
+def places(b: Builder, shape: Sequence[Extent], axis: int) -> Value:
+    """Each element's place along one axis, in a shape that broadcasts to this one."""
+    own = [extent if n == axis % len(shape) else 1 for n, extent in enumerate(shape)]
+    return b.compute(own, lambda *at: position(at[axis]))
 
 
 def concatenate(b: Builder, values: Sequence[Value], axis: int) -> Value:
     require_size([sum(value.size for value in values)], 1 << 28)
+    if any(varies(*value.shape) for value in values):
+        return varying.concatenate(b, values, normalize_axis_index(axis, values[0].ndim))
     return b.move(lambda *arrays: np.concatenate(arrays, axis), *values)
 
 
@@ -52,25 +85,57 @@ def stack(b: Builder, values: Sequence[Value], axis: int = 0) -> Value:
     return concatenate(b, [b.move(lambda a: np.expand_dims(a, axis), x) for x in values], axis)
 
 
+def _padded_along(
+    b: Builder, x: Value, axis: int, before: Extent, after: Extent, fill: Value, mode: str
+) -> Value:
+    def side(width: Extent, first: bool) -> Value:
+        length, shape = x.shape[axis], (*x.shape[:axis], width, *x.shape[axis + 1 :])
+        if mode in ("", "edge"):
+            edge = (
+                along(b, x, axis, slice(1) if first else slice(length - 1, None)) if mode else fill
+            )
+            return broadcast(b, edge if mode else reshape(b, edge, ()), shape)
+        if lowest(length - width) < (mode == "reflect"):
+            raise ValueError(f"it pads by {width}, but the axis has only {length} elements")
+        if mode == "wrap":
+            return along(b, x, axis, slice(length - width, None) if first else slice(width))
+        mirrored = along(
+            b, x, axis, slice(1, width + 1) if first else slice(length - 1 - width, length - 1)
+        )
+        return along(b, mirrored, axis, slice(None, None, -1))
+
+    parts = [side(before, True)] if before != 0 else []
+    parts += [x, side(after, False)] if after != 0 else [x]
+    return concatenate(b, parts, axis) if len(parts) > 1 else x
+
+
 def pad(
-    b: Builder, x: Value, widths: Sequence[Sequence[int]], fill: Value | float = 0, mode: Any = ""
+    b: Builder,
+    x: Value,
+    widths: Sequence[Sequence[Extent]],
+    fill: Value | float = 0,
+    mode: Any = "",
 ) -> Value:
     """`mode` is NumPy's, or empty to pad with `fill`. A negative width crops."""
-    ends, lengths = zip(widths, x.shape, strict=True), np.array(x.shape, np.int64)[:, None]
-    x = pick(b, x, *(slice(max(-lo, 0), max(n + min(hi, 0), 0)) for (lo, hi), n in ends))
-    given = np.array(widths, np.int64).reshape(-1, 2)
+    ends = list(zip(widths, x.shape, strict=True))
+    x = pick(b, x, *(slice(larger(-lo, 0), larger(n + smaller(hi, 0), 0)) for (lo, hi), n in ends))
     # A crop that runs out of elements goes on into the padding at the other end.
-    added = np.maximum(given + np.minimum(given[:, ::-1] + lengths, 0), 0)
+    pairs = [[larger(own + smaller(other + n, 0), 0) for own, other in (pair, pair[::-1])] for pair, n in ends]
+    fill = fill if isinstance(fill, Tensor) else np.asarray(fill, x.dtype)
+    if varies(*x.shape, *(width for pair in pairs for width in pair)):
+        for axis, (before, after) in enumerate(pairs):
+            x = _padded_along(b, x, axis, before, after, fill, mode)
+        return x
+    added = np.array(pairs, np.int64).reshape(-1, 2)
     if not added.any():
         return x
     require_size(x.shape + added.sum(axis=1))
     if mode:
         return b.move(lambda a: np.pad(a, added, mode), x)
-    fill = fill if isinstance(fill, Tensor) else np.asarray(fill, x.dtype)
     return b.move(lambda a, value: np.pad(a, added, constant_values=value.item()), x, fill)
 
 
-def _from_start(b: Builder, ids: Value, extent: int) -> Value:
+def _from_start(b: Builder, ids: Value, extent: Extent) -> Value:
     """Refuses an id that is out of range. Negative ones count from the end."""
     if ids.dtype.kind not in "iu":
         raise TypeError(f"its indices are {ids.dtype.name}")
@@ -78,9 +143,9 @@ def _from_start(b: Builder, ids: Value, extent: int) -> Value:
     return b.map(lambda i: where(i < 0, i + extent, i), ids, dtype=np.int64)
 
 
-def _offsets(b: Builder, shape: Sequence[int], index: Sequence[Value]) -> Value:
+def _offsets(b: Builder, shape: Sequence[Extent], index: Sequence[Value]) -> Value:
     """Where the rows that `x[index]` picks begin, for an `x` of this shape."""
-    strides = dense_strides(shape)
+    strides = dense_strides(room_for(shape))
 
     def offset(*ids: Expr) -> Expr:
         return sum(
@@ -91,15 +156,15 @@ def _offsets(b: Builder, shape: Sequence[int], index: Sequence[Value]) -> Value:
     return b.map(offset, *(_from_start(b, i, n) for i, n in zip(index, shape, strict=False)))
 
 
-def _in_row(at: Sequence[Index], row: Sequence[int]) -> Affine:
-    return weighted_sum(at[len(at) - len(row) :], dense_strides(row))
+def _in_row(at: Sequence[Index], row: Sequence[Extent]) -> Affine:
+    return weighted_sum(at[len(at) - len(row) :], dense_strides(room_for(row)))
 
 
 def gather(b: Builder, x: Value, index: Sequence[Value]) -> Value:
     """`x[index]`, with an array of ids for each of its first axes."""
-    row, batch = x.shape[len(index) :], np.broadcast_shapes(*(ids.shape for ids in index))
+    row, batch = x.shape[len(index) :], broadcast_shapes(*(ids.shape for ids in index))
     require_size([*batch, *row])
-    if not any(isinstance(ids, Tensor) for ids in index):
+    if not varies(*x.shape[: len(index)]) and not any(isinstance(ids, Tensor) for ids in index):
         return pick(b, x, *index)
     offsets, table = b.read(_offsets(b, x.shape, index)), b.dense(x)
     return b.compute(
@@ -112,14 +177,16 @@ def gather(b: Builder, x: Value, index: Sequence[Value]) -> Value:
 def take(b: Builder, x: Value, ids: Value, axis: int) -> Value:
     """NumPy's function of that name."""
     axis = normalize_axis_index(axis, x.ndim)
+    if (known := b.known(ids)) is not None and not known.ndim and varies(*x.shape, known.item()):
+        return along(b, x, axis, known.item())
     rows = gather(b, move_axis(b, x, axis, 0) if axis else x, [ids])
     before = list(range(ids.ndim, ids.ndim + axis))
     return b.move(lambda a: np.moveaxis(a, before, range(axis)), rows) if axis else rows
 
 
-def index_along(ids: Value, axis: int) -> list[Value]:
+def index_along(b: Builder, ids: Value, axis: int) -> list[Value]:
     """The index that takes `ids` along one axis, and each element's own place along the others."""
-    index: list[Value] = list(np.ix_(*map(range, ids.shape)))
+    index: list[Value] = [places(b, ids.shape, n) for n in range(ids.ndim)]
     index[axis] = ids
     return index
 
@@ -128,7 +195,7 @@ def scatter(
     b: Builder, x: Value, index: Sequence[Value], updates: Value, combiner: Combiner | None = None
 ) -> Value:
     """A copy of `x` in which `x[index]` is replaced by the updates, or combined with them."""
-    row, batch = x.shape[len(index) :], np.broadcast_shapes(*(ids.shape for ids in index))
+    row, batch = x.shape[len(index) :], broadcast_shapes(*(ids.shape for ids in index))
     if updates.shape != (*batch, *row):
         raise ValueError(f"its updates have shape {list(updates.shape)}, not {[*batch, *row]}")
 
@@ -141,8 +208,8 @@ def scatter(
             result[tuple(index)] = values  # type: ignore[index]
         return result
 
-    varying = (*index, x, updates) if combiner else index
-    if not updates.size or not any(isinstance(value, Tensor) for value in varying):
+    deciding = (*index, x, updates) if combiner or varies(*x.shape) else index
+    if not updates.size or not any(isinstance(value, Tensor) for value in deciding):
         return b.move(stored, x, updates) if updates.size else x
     offsets, new = b.read(_offsets(b, x.shape, index)), b.read(updates)
     result, (loops, at) = b.copied(x), loops_over(updates.shape)
@@ -154,4 +221,4 @@ def scatter(
 
 def flattened(b: Builder, x: Value, axis: int) -> Value:
     """As a matrix, whose columns are the axes from `axis` on."""
-    return reshape(b, x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
+    return reshape(b, x, (product(x.shape[:axis]), product(x.shape[axis:])))

@@ -2,11 +2,14 @@
 
 from collections.abc import Hashable, Sequence
 
-import numpy as np
-
-from mobilegemm.compiler.builder import Builder, Point
+from mobilegemm.compiler.builder import Builder
 from mobilegemm.compiler.expression import Expr, as_float
 from mobilegemm.compiler.operators.elementwise import require_32_bits
+from mobilegemm.compiler.sizes import (
+    Extent,
+    broadcast_shapes,
+)
+from mobilegemm.compiler.storage import Point
 from mobilegemm.compiler.tensor import FLOAT, INTEGER, Value
 
 Labels = Sequence[Hashable]
@@ -19,10 +22,10 @@ def contract(b: Builder, result: Labels, *operands: tuple[Value, Labels]) -> Val
         kept = [x for x in dict.fromkeys([*operands[0][1], *operands[1][1]]) if x in later]
         operands = ((contract(b, kept, *operands[:2]), kept), *operands[2:])
 
-    extents: dict[Hashable, int] = {}
+    extents: dict[Hashable, Extent] = {}
     for value, labels in operands:
         for label, extent in zip(labels, value.shape, strict=True):
-            (extents[label],) = np.broadcast_shapes(extents.get(label, 1), extent)
+            (extents[label],) = broadcast_shapes([extents.get(label, 1)], [extent])
     summed = [label for label in extents if label not in result]
     readers = [(b.read(value), labels) for value, labels in operands]
     shapes = [extents[label] for label in result], [extents[label] for label in summed]

@@ -6,12 +6,19 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from mobilegemm.compiler.builder import Builder, Point
+from mobilegemm.compiler.builder import Builder
 from mobilegemm.compiler.expression import Expr, as_float, equal, where
 from mobilegemm.compiler.functions import Combiner
 from mobilegemm.compiler.operators.elementwise import exp, log, log_one_plus, require_32_bits, sqrt
-from mobilegemm.compiler.operators.movement import move_axis, pick
+from mobilegemm.compiler.operators.movement import full, move_axis, pick, places
 from mobilegemm.compiler.operators.scan import scan
+from mobilegemm.compiler.sizes import (
+    Extent,
+    broadcast_shapes,
+    product,
+    varies,
+)
+from mobilegemm.compiler.storage import Point
 from mobilegemm.compiler.tensor import INTEGER, TRUTH, Value
 
 
@@ -29,7 +36,7 @@ def reduce(
     dtype: np.dtype[np.generic] | None = None,
 ) -> Value:
     """Folds a term of values that broadcast. The axes are kept, with length 1."""
-    whole = np.broadcast_shapes(*(value.shape for value in values))
+    whole = broadcast_shapes(*(value.shape for value in values))
     folded = normalize_axis_tuple(tuple(axes), len(whole))
     readers = [b.read(value) for value in values]
 
@@ -41,7 +48,7 @@ def reduce(
     shape = [1 if axis in folded else extent for axis, extent in enumerate(whole)]
     if 0 in whole and dtype.kind != "f" and combiner in ("min", "max"):
         ends = (0, 1) if dtype == TRUTH else (np.iinfo(dtype.name).min, np.iinfo(dtype.name).max)
-        return np.full(shape, ends[combiner == "min"], dtype)
+        return full(b, shape, ends[combiner == "min"], dtype)
     if dtype == INTEGER and combiner in ("add", "multiply"):
         estimate = reduce(
             b, combiner, axes, *values, term=lambda *x: as_float(term(*x)), dtype=np.dtype("f")
@@ -64,11 +71,13 @@ def mean(
     term: Callable[[Expr], Expr] = _same,
     finish: Callable[[Expr], Expr] = _same,
 ) -> Value:
-    count = math.prod(x.shape[axis] for axis in axes)
+    count = product([x.shape[axis] for axis in axes])
 
     def divided(total: Expr) -> Expr:
         return finish(
-            total / count if total.integer else total * (1 / count if count else math.nan)
+            total / count
+            if total.integer or varies(count)
+            else total * (1 / count if count else math.nan)
         )
 
     return reduce(b, "add", axes, x, term=term, finish=divided)
@@ -116,11 +125,6 @@ def standardize(
     return b.map(lambda v, s: v * s, centred, scale), centre, scale
 
 
-def _places(x: Value, axis: int) -> Value:
-    """Each element's place along an axis, in a shape that broadcasts with `x`."""
-    return np.arange(x.shape[axis]).reshape([-1] + [1] * (x.ndim - 1 - axis))
-
-
 def arg_extreme(b: Builder, x: Value, axis: int, combiner: Combiner, last: bool = False) -> Value:
     """The place of the first or last largest or smallest element. A NaN counts as one."""
     axis = normalize_axis_index(axis, x.ndim)
@@ -129,16 +133,16 @@ def arg_extreme(b: Builder, x: Value, axis: int, combiner: Combiner, last: bool 
         b,
         "max" if last else "min",
         [axis],
-        *(x, reduce(b, combiner, [axis], x), _places(x, axis)),
+        *(x, reduce(b, combiner, [axis], x), places(b, x.shape, axis)),
         term=lambda v, best, place: where(equal(v, best) | ~equal(v, v), place, beyond),
         dtype=INTEGER,
     )
 
 
-def top_places(b: Builder, x: Value, count: int, largest: bool) -> Value:
+def top_places(b: Builder, x: Value, count: Extent, largest: bool) -> Value:
     """The places along the last axis of its most extreme elements, in order. NaN ranks highest."""
     combiner: Combiner = "max" if largest else "min"
-    floats, length, places = x.dtype.kind == "f", x.shape[-1], _places(x, x.ndim - 1)
+    floats, length = x.dtype.kind == "f", x.shape[-1]
     if not 0 <= count <= length:
         raise ValueError(f"it takes {count} of {length} elements")
     reach = math.inf if floats else 2**31 - 1
@@ -150,7 +154,7 @@ def top_places(b: Builder, x: Value, count: int, largest: bool) -> Value:
         return worse | (equal(key, last_key) & (place > last_place))
 
     def next_best(carried: Sequence[Value], _: Sequence[Value]) -> list[Value]:
-        seen = (keys, places, *carried)
+        seen = (keys, places(b, x.shape, -1), *carried)
         key = reduce(b, combiner, [-1], *seen, term=lambda *v: where(is_left(*v), v[0], worst))
         place = reduce(
             b,
@@ -163,7 +167,7 @@ def top_places(b: Builder, x: Value, count: int, largest: bool) -> Value:
         return [key, place]
 
     one = (*x.shape[:-1], 1)
-    start = [np.full(one, best, x.dtype if floats else INTEGER), np.full(one, -1)]
+    start = [full(b, one, best, x.dtype if floats else INTEGER), full(b, one, -1, INTEGER)]
     found = scan(b, count, start, [], next_best)[1]
     return move_axis(b, pick(b, found, slice(1, None), ..., 0), 0, -1)
 
@@ -175,7 +179,7 @@ def running_sums(b: Builder, x: Value) -> Value:
     return scan(
         b,
         x.shape[0],
-        [np.zeros(x.shape[1:], x.dtype)],
+        [full(b, x.shape[1:], 0, x.dtype)],
         [x],
         lambda sums, items: [b.map(lambda total, v: total + v, *sums, *items)],
     )[0]

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
 from mobilegemm.compiler.affine import Affine
-from mobilegemm.compiler.builder import Builder, element, loops_over
+from mobilegemm.compiler.builder import Builder
 from mobilegemm.compiler.expression import Buffer
 from mobilegemm.compiler.graph import Nest
-from mobilegemm.compiler.operators.movement import pick, stack
+from mobilegemm.compiler.operators.movement import along, pick, stack
+from mobilegemm.compiler.sizes import (
+    Extent,
+)
+from mobilegemm.compiler.storage import element, loops_over
 from mobilegemm.compiler.tensor import Reader, Value
 
 Body = Callable[[Sequence[Value], Sequence[Value]], Sequence[Value]]
@@ -16,7 +18,7 @@ Body = Callable[[Sequence[Value], Sequence[Value]], Sequence[Value]]
 
 
 def _store(b: Builder, history: Buffer, step: Affine, value: Value) -> None:
-    if value.shape != history.shape[1:]:
+    if value.shape != history.extents[1:]:
         raise ValueError("a value changes its shape from one step to the next")
     if value.size:
         loops, at = loops_over(value.shape)
@@ -34,7 +36,7 @@ def _item(b: Builder, sequence: Value, reader: Reader, step: Affine) -> Value:
 
 
 def scan(
-    b: Builder, count: int, start: Sequence[Value], sequences: Sequence[Value], body: Body
+    b: Builder, count: Extent, start: Sequence[Value], sequences: Sequence[Value], body: Body
 ) -> list[Value]:
     """Runs a body for each item along the sequences' first axis.
 
@@ -63,4 +65,4 @@ def scan(
 
 
 def reversed_steps(b: Builder, sequence: Value) -> Value:
-    return b.move(lambda a: np.flip(a, 0), sequence)
+    return along(b, sequence, 0, slice(None, None, -1))

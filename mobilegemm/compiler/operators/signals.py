@@ -8,12 +8,25 @@ vector tiles as any layer. A complex value has a last axis of its real and imagi
 import math
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from mobilegemm.compiler.builder import Builder
-from mobilegemm.compiler.limits import UnsupportedError
-from mobilegemm.compiler.operators.movement import along, move_axis, pick, reshape, stack, take
+from mobilegemm.compiler.errors import UnsupportedError
+from mobilegemm.compiler.operators.movement import (
+    along,
+    move_axis,
+    pad,
+    pick,
+    reshape,
+    stack,
+    take,
+    transpose,
+)
 from mobilegemm.compiler.operators.products import contract
+from mobilegemm.compiler.sizes import (
+    Extent,
+    fixed,
+    lowest,
+)
 from mobilegemm.compiler.tensor import Tensor, Value
 from mobilegemm.spec.checks import Array
 
@@ -44,7 +57,7 @@ def _first_factor(n: int) -> int:
 
 def _rounds(b: Builder, x: Value, outputs: int, sign: int, scale: float, parts: int) -> Value:
     """The first outputs of the transform along axis 1 of (batch, n, lines, parts)."""
-    batch, n, lines, _ = x.shape
+    batch, (n, lines, _) = x.shape[0], fixed(x.shape[1:])
     p = _first_factor(n)
     if p == n:
         return _times_matrix(b, x, scale * _roots(n, outputs, n, sign), parts)
@@ -64,7 +77,7 @@ def _rounds(b: Builder, x: Value, outputs: int, sign: int, scale: float, parts: 
 
 def transform(b: Builder, x: Value, outputs: int, inverse: bool = False, parts: int = 2) -> Value:
     """Of (..., n, 1 or 2 parts). Gives the first outputs, and with `parts=1` only their real parts."""
-    *batch, n, given = x.shape
+    batch, (n, given) = x.shape[:-2], fixed(x.shape[-2:])
     sign, scale = (1, 1 / n) if inverse else (-1, 1.0)
     y = _rounds(b, reshape(b, x, (-1, n, 1, given)), outputs, sign, scale, parts)
     return reshape(b, y, (*batch, outputs, parts))
@@ -75,17 +88,22 @@ def inverse_real_transform(b: Builder, half: Value, n: int) -> Value:
     bins = np.arange(n)
     weights = np.where((bins == 0) | (2 * bins == n), 1, 2)[: half.shape[-2], None]
     doubled = b.map(lambda v, w: v * w, half, weights.astype(np.float32))
-    zeros = np.zeros((*half.shape[:-2], n - half.shape[-2], 2), np.float32)
-    whole = b.move(lambda *arrays: np.concatenate(arrays, -2), doubled, zeros)
+    whole = pad(b, doubled, [*[(0, 0)] * (half.ndim - 2), (0, n - half.shape[-2]), (0, 0)])
     return transform(b, whole, n, inverse=True, parts=1)
 
 
 def frames(b: Builder, signal: Value, length: int, hop: int) -> Value:
     """Takes (batch, samples, parts) to (batch, frames, length, parts)."""
-    return b.move(lambda a: sliding_window_view(a, length, 1)[:, ::hop].swapaxes(2, 3), signal)
+    (batch, samples, parts), read = signal.shape, b.read(signal)
+    if lowest(samples) < length or hop < 1:
+        raise ValueError(f"it takes frames of {length} every {hop}, from {samples} samples")
+    shape = (batch, (samples - length) // hop + 1, length, parts)
+    return b.compute(shape, lambda item, frame, at, part: read(item, frame * hop + at, part))
 
 
-def as_transform(b: Builder, signal: Value, filters: Value, hop: int, count: int) -> Value | None:
+def as_transform(
+    b: Builder, signal: Value, filters: Value, hop: int, count: Extent
+) -> Value | None:
     """Filters (batch, samples) into (batch, filters, count), if they are a windowed Fourier basis.
 
     Models often spell their STFT so: the cosines of each bin, and then the sines.
@@ -106,7 +124,7 @@ def as_transform(b: Builder, signal: Value, filters: Value, hop: int, count: int
             windowed = b.map(lambda v, w: v * w, framed, window[:, None])
             spectra = _rounds(b, reshape(b, windowed, (-1, n, 1, 1)), bins, sign, 1.0, 2)
             spectra = reshape(b, spectra, (-1, count, bins, 2))
-            return b.move(lambda a: a.transpose(0, 3, 2, 1).reshape(len(a), -1, count), spectra)
+            return reshape(b, transpose(b, spectra, 0, 3, 2, 1), (-1, 2 * bins, count))
     return None
 
 

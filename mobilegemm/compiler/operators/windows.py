@@ -7,12 +7,27 @@ from typing import NamedTuple
 import numpy as np
 
 from mobilegemm.compiler.affine import Affine
-from mobilegemm.compiler.builder import Builder, Point
-from mobilegemm.compiler.expression import Expr, equal, where
+from mobilegemm.compiler.builder import Builder
+from mobilegemm.compiler.expression import Expr, call, equal, where
 from mobilegemm.compiler.functions import Combiner, identity
-from mobilegemm.compiler.operators.movement import along, move_axis, pad, pick, reshape, transpose
+from mobilegemm.compiler.operators.movement import (
+    along,
+    full,
+    move_axis,
+    pad,
+    pick,
+    reshape,
+    transpose,
+)
 from mobilegemm.compiler.operators.signals import as_transform
-from mobilegemm.compiler.tensor import INTEGER, Value
+from mobilegemm.compiler.sizes import (
+    Extent,
+    highest,
+    larger,
+    lowest,
+)
+from mobilegemm.compiler.storage import Point
+from mobilegemm.compiler.tensor import INTEGER, Tensor, Value
 
 
 class Window(NamedTuple):
@@ -21,20 +36,20 @@ class Window(NamedTuple):
     taps: int
     stride: int
     dilation: int
-    before: int
+    before: Extent
     """Padding before the first element."""
-    outputs: int
+    outputs: Extent
 
     @property
-    def reach(self) -> int:
+    def reach(self) -> Extent:
         """How many elements of the padded axis it touches or steps over."""
         return (self.outputs - 1) * self.stride + (self.taps - 1) * self.dilation + 1
 
-    def useful_taps(self, length: int) -> range:
+    def useful_taps(self, length: Extent) -> range:
         """Leaves out those at either end that meet only padding."""
         last_start = (self.outputs - 1) * self.stride - self.before
-        first = max(-(last_start // self.dilation), 0)
-        end = min((length - 1 + self.before) // self.dilation + 1, self.taps)
+        first = max(-(highest(last_start) // self.dilation), 0)
+        end = min(highest(length - 1 + self.before) // self.dilation + 1, self.taps)
         return range(first, end) if first < end else range(1)
 
     def keeping(self, taps: range) -> "Window":
@@ -42,10 +57,10 @@ class Window(NamedTuple):
 
 
 def _padded(b: Builder, x: Value, windows: Sequence[Window], fill: float = 0) -> Value:
-    if min(min(w.taps, w.stride, w.dilation, w.outputs) for w in windows) < 1:
+    if min(min(w.taps, w.stride, w.dilation, lowest(w.outputs)) for w in windows) < 1:
         raise ValueError(f"its kernel doesn't fit an input of shape {list(x.shape)}")
     lengths = zip(windows, x.shape[2:], strict=True)
-    widths = [(w.before, max(w.reach - w.before - length, 0)) for w, length in lengths]
+    widths = [(w.before, larger(w.reach - w.before - length, 0)) for w, length in lengths]
     return pad(b, x, [(0, 0), (0, 0), *widths], fill)
 
 
@@ -68,12 +83,12 @@ def convolve(
     if channels != groups * inputs or outputs % groups:
         raise ValueError(f"weights {list(weight.shape)} don't suit {channels} channels")
     useful = [w.useful_taps(length) for w, length in zip(windows, x.shape[2:], strict=True)]
-    if any(len(taps) < w.taps for w, taps in zip(windows, useful, strict=True)):
+    if not b.endless and any(len(taps) < w.taps for w, taps in zip(windows, useful, strict=True)):
         weight = pick(b, weight, ..., *(slice(taps.start, taps.stop) for taps in useful))
         windows = [w.keeping(taps) for w, taps in zip(windows, useful, strict=True)]
     x, space = _padded(b, x, windows), [w.outputs for w in windows]
 
-    long = [axis for axis, w in enumerate(windows) if w.taps > 1 or x.shape[2 + axis] > 1]
+    long = [axis for axis, w in enumerate(windows) if w.taps > 1 or x.shape[2 + axis] != 1]
     if channels == len(long) == 1 and (w := windows[long[0]]).dilation == 1:
         signal, filters = reshape(b, x, (batch, -1)), reshape(b, weight, (outputs, -1))
         spectra = as_transform(b, signal, filters, w.stride, w.outputs)
@@ -116,7 +131,7 @@ def convolve_transposed(
         taps = -(-weight.shape[axis] // w.stride)
         widths = [(0, (taps * w.stride - n) * (a == axis)) for a, n in enumerate(weight.shape)]
         weight = pad(b, weight, widths)
-        first, skipped = divmod(w.before, w.stride)
+        first, skipped = w.before // w.stride, w.before % w.stride
         count = -(-(skipped + w.outputs) // w.stride)
         plain.append(Window(taps, 1, w.dilation, (taps - 1) * w.dilation - first, count))
         crops.append(slice(skipped, skipped + w.outputs))
@@ -135,7 +150,16 @@ def convolve_transposed(
     y = reshape(b, y, (x.shape[0], groups * each, *strides, *y.shape[2:]))
     y = transpose(b, y, 0, 1, *(2 + axis + half for axis in range(rank) for half in (rank, 0)))
     lengths = [w.outputs * stride for w, stride in zip(plain, strides, strict=True)]
-    return pick(b, reshape(b, y, (*y.shape[:2], *lengths)), ..., *crops)
+    woven = reshape(b, y, (*y.shape[:2], *lengths))
+    # In a buffer of its own, the crop is one view and not a piece for each phase.
+    return pick(
+        b,
+        b.tensor(b.copied(woven), woven.dtype)
+        if max(strides) > 1 and isinstance(woven, Tensor)
+        else woven,
+        ...,
+        *crops,
+    )
 
 
 def pool(b: Builder, x: Value, combiner: Combiner, windows: Sequence[Window]) -> Value:
@@ -153,17 +177,29 @@ def pool(b: Builder, x: Value, combiner: Combiner, windows: Sequence[Window]) ->
 
 
 def average_pool(
-    b: Builder, x: Value, windows: Sequence[Window], counted: Sequence[range]
+    b: Builder, x: Value, windows: Sequence[Window], counted: Sequence[tuple[Extent, Extent]]
 ) -> Value:
-    """Each sum is divided by how many of its taps lie in the `counted` places along each axis."""
-    sums, counts = pool(b, x, "add", windows), []
-    for w, places in zip(windows, counted, strict=True):
-        starts = np.arange(w.outputs) * w.stride - w.before
-        first = np.maximum(-((starts - places.start) // w.dilation), 0)
-        end = np.minimum((places.stop - 1 - starts) // w.dilation + 1, w.taps)
-        counts.append(np.maximum(end - first, 1))
-    shares = np.asarray(1 / math.prod(np.ix_(*counts)), np.float32)
-    return b.map(lambda total, share: total * share, sums, shares)
+    """Each sum is divided by how many of its taps lie on the input, or on so much of each padding."""
+    wider = [
+        length + before + after
+        for length, (before, after) in zip(x.shape[2:], counted, strict=True)
+    ]
+    moved = [
+        w._replace(before=w.before - before)
+        for w, (before, _) in zip(windows, counted, strict=True)
+    ]
+    sums = pool(b, x, "add", windows)
+    if all(
+        highest(w.before) <= 0 and highest(w.reach - w.before - n) <= 0
+        for w, n in zip(moved, wider, strict=True)
+    ):
+        return b.map(lambda total: total * (1 / math.prod(w.taps for w in windows)), sums)
+    counts = pool(b, full(b, (1, 1, *wider), 1), "add", moved)
+    return b.map(
+        lambda total, share: total * share,
+        sums,
+        b.map(lambda n: 1 / call("at_least", n, 1), counts),
+    )
 
 
 def pooled_places(

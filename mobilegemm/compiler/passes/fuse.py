@@ -9,9 +9,13 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 
-from mobilegemm.compiler.affine import Axis, locate
+from mobilegemm.compiler.affine import Affine, Axis, locate
 from mobilegemm.compiler.expression import Buffer, Expr, Ref, cost, load, walk
 from mobilegemm.compiler.graph import Graph, Nest
+from mobilegemm.compiler.sizes import (
+    highest,
+    lowest,
+)
 
 _LIGHT_EPILOGUE = 10
 """An epilogue's code is repeated for each vector of a tile, so a heavier one gets its own loop."""
@@ -25,7 +29,7 @@ def _inlined(user: Nest, x: Expr, maker: Nest) -> Nest | None:
         return None
     if set(maker.out.at.loops) & set(maker.within):
         return None
-    axes = [Axis(loop.extent, maker.out.at.stride(loop)) for loop in maker.loops]
+    axes = [Axis(loop.count, maker.out.at.stride(loop)) for loop in maker.loops]
     located = locate(x.data.at - maker.out.at.offset, axes, user.within)
     if located is None:
         return None
@@ -37,6 +41,10 @@ def _inlined(user: Nest, x: Expr, maker: Nest) -> Nest | None:
     user = user.rewritten(lambda part: made.value if part is loaded else part)
     nodes = user.nodes if maker.source else tuple(dict.fromkeys(maker.nodes + user.nodes))
     return replace(user, fold=made.fold or user.fold, nodes=nodes)
+
+
+def _spans(outer: Affine, inner: Affine) -> bool:
+    return lowest(outer.least) <= lowest(inner.least) and highest(inner.most) <= highest(outer.most)
 
 
 def _times_read(nest: Nest, x: Expr) -> int:
@@ -117,9 +125,7 @@ class _Fusion:
             if x.args or buffer.role != "temporary" or buffer in self._scattered:
                 continue
             for maker in (self.nests[writer] for writer in self._writers[buffer]):
-                reaches = (
-                    maker.out.at.least <= x.data.at.least <= x.data.at.most <= maker.out.at.most
-                )
+                reaches = _spans(maker.out.at, x.data.at)
                 if reaches and worth_it(user, maker) and (fused := _inlined(user, x, maker)):
                     self._replace(index, fused)
                     return True

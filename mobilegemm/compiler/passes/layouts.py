@@ -142,7 +142,8 @@ def choose_layouts(graph: Graph, shapes: Mapping[Buffer, Shape], machine: Machin
     chosen = _search(costs, shapes)
     _polish(chosen, costs)
     stored = {
-        x: replace(x, shape=tuple(shapes[x][a] for a in order)) for x, order in chosen.items()
+        x: replace(x, shape=tuple(shapes[x][a] for a in order), in_use=None)
+        for x, order in chosen.items()
     }
 
     def moved(ref: Ref) -> Ref:

@@ -30,7 +30,7 @@ def _moved_into(copy: Nest, source: Ref, nest: Nest) -> Nest | None:
 
     if nest.within[: len(copy.within)] != copy.within:
         return None
-    axes = [Axis(loop.extent, source.at.stride(loop)) for loop in copy.loops]
+    axes = [Axis(loop.count, source.at.stride(loop)) for loop in copy.loops]
     return relocated(nest, source.buffer, axes, place, source.at.offset)
 
 

@@ -5,6 +5,10 @@ from collections.abc import Callable, Sequence
 from mobilegemm.compiler.affine import Affine, Axis, dense_axes, locate
 from mobilegemm.compiler.expression import Buffer, Ref
 from mobilegemm.compiler.graph import Nest
+from mobilegemm.compiler.sizes import (
+    highest,
+    lowest,
+)
 
 Box = tuple[range, ...]
 """Some places along each axis of a buffer."""
@@ -46,7 +50,7 @@ def relocated(
 
 
 def box_around(point: Sequence[Affine]) -> Box:
-    return tuple(range(at.least, at.most + 1) for at in point)
+    return tuple(range(lowest(at.least), highest(at.most) + 1) for at in point)
 
 
 def box_of(ref: Ref) -> Box:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from mobilegemm.compiler.affine import Affine, dense_axes, dense_strides, locate, weighted_sum
-from mobilegemm.compiler.builder import element, loops_over
 from mobilegemm.compiler.expression import Buffer, Ref, load
 from mobilegemm.compiler.graph import Graph, Nest, copy, pinned_buffers
 from mobilegemm.compiler.passes.relocate import (
@@ -16,6 +15,7 @@ from mobilegemm.compiler.passes.relocate import (
     boxes_meet,
     relocated,
 )
+from mobilegemm.compiler.storage import element, loops_over
 
 
 def _separate(boxes: Sequence[Box]) -> list[Box]:

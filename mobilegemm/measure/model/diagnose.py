@@ -20,6 +20,7 @@ from mobilegemm.compiler.model import read_model
 from mobilegemm.errors import InputError
 from mobilegemm.measure.job import Settings
 from mobilegemm.measure.model.cases import ModelCheck
+from mobilegemm.measure.model.expected import as_spectra, calls_in_file, whole_signal
 from mobilegemm.measure.model.oracle import Frame, Oracle
 from mobilegemm.measure.runner import Runner, open_runner
 from mobilegemm.spec.model import ModelFile
@@ -41,8 +42,11 @@ def _exposing(
 
 def _suspect_frames(check: ModelCheck) -> list[Frame]:
     """The frame before the first wrong one is there too, since its states may have been wrong."""
-    last = check.first_wrong or 0
-    stream = zip(check.frames, check.oracle.stream(check.frames), strict=True)
+    file, last = check.file, check.first_wrong or 0
+    frames = as_spectra(file, check.frames)
+    if file.stream:
+        return [whole_signal(file, frames[: calls_in_file(file) - 1])]
+    stream = zip(frames, check.oracle.stream(frames), strict=True)
     chosen = itertools.islice(stream, max(last - 1, 0), last + 1)
     return [
         frame

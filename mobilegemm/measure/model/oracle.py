@@ -34,7 +34,7 @@ def _failures(path: Path) -> Iterator[None]:
 
 
 class Oracle:
-    def __init__(self, file: ModelFile, shapes: Mapping[str, Sequence[int]]) -> None:
+    def __init__(self, file: ModelFile, shapes: Mapping[str, Any]) -> None:
         """`shapes` has those of the states and the constants."""
         import onnxruntime  # type: ignore[import-untyped]
 

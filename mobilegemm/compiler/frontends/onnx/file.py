@@ -12,8 +12,9 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped,u
 from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from mobilegemm.compiler import limits
+from mobilegemm.compiler.errors import LimitError, UnsupportedError
 from mobilegemm.compiler.frontends.ports import Port, Ports
-from mobilegemm.compiler.limits import LimitError, UnsupportedError, require_size
+from mobilegemm.compiler.limits import require_size
 from mobilegemm.errors import InputError
 from mobilegemm.spec.checks import Array
 from mobilegemm.spec.model import MOST_FILE_BYTES
@@ -53,6 +54,7 @@ class OnnxFile:
         self.data_files: set[Path] = set()
         """The other files that have been read for their tensors."""
         self._elements = 0
+        self._arrays: dict[int, tuple[TensorProto, Array]] = {}
         for count, _ in enumerate(nodes_within(list(self.model.graph.node))):
             if count == limits.MOST_NODES:
                 raise InputError(f"{path}: a model can have at most {limits.MOST_NODES:,} nodes")
@@ -130,6 +132,12 @@ class OnnxFile:
         return TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=data)
 
     def array(self, tensor: TensorProto) -> Array:
+        """Each tensor is read once, however often a function or a second walk comes to it."""
+        if id(tensor) not in self._arrays:
+            self._arrays[id(tensor)] = tensor, self._read(tensor)
+        return self._arrays[id(tensor)][1]
+
+    def _read(self, tensor: TensorProto) -> Array:
         try:
             require_size(tensor.dims, limits.MOST_WEIGHTS)
             self._elements += math.prod(tensor.dims)

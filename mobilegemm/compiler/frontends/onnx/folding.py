@@ -7,8 +7,9 @@ import onnx
 from onnx import AttributeProto, helper, numpy_helper, shape_inference
 
 from mobilegemm.compiler.builder import Builder
+from mobilegemm.compiler.errors import UnsupportedError
 from mobilegemm.compiler.frontends.onnx.file import numpy_type
-from mobilegemm.compiler.limits import MOST_WEIGHTS, UnsupportedError, require_size
+from mobilegemm.compiler.limits import MOST_WEIGHTS, require_size
 from mobilegemm.spec.checks import Array
 
 _STEPS_FOR_EACH_ELEMENT = 16

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from mobilegemm.compiler.tensor import Tensor
 from mobilegemm.spec.checks import Array
 
 OLDEST_OPSET, NEWEST_OPSET = 7, 29
@@ -28,6 +27,8 @@ class Node:
     attributes: dict[str, Any]
     wanted: list[bool]
     """Whether each output is named."""
+    known: Callable[[Any], Array | None]
+    """Gives a value's elements, if they are known at build time."""
 
     def get(self, name: str, default: Any = None) -> Any:
         return self.attributes.get(name, default)
@@ -37,7 +38,7 @@ class Node:
 
     def constant(self, index: int) -> Array | None:
         value = self.inputs[index] if index < len(self.inputs) else None
-        if isinstance(value, Tensor):
+        if value is not None and (value := self.known(value)) is None:
             raise NotConstantError(index)
         return value
 

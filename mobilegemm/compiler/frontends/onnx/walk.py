@@ -13,6 +13,7 @@ from onnx import AttributeProto, GraphProto, NodeProto, helper
 
 from mobilegemm.compiler import limits
 from mobilegemm.compiler.builder import Builder
+from mobilegemm.compiler.errors import LimitError, UnsupportedError
 from mobilegemm.compiler.frontends.onnx import lowerings
 from mobilegemm.compiler.frontends.onnx.file import OnnxFile, decoded, nodes_within, shown
 from mobilegemm.compiler.frontends.onnx.folding import fold_unlisted
@@ -24,7 +25,9 @@ from mobilegemm.compiler.frontends.onnx.node import (
     NotConstantError,
 )
 from mobilegemm.compiler.frontends.ports import ModelError, option
-from mobilegemm.compiler.limits import LimitError, UnsupportedError
+from mobilegemm.compiler.sizes import (
+    fixed,
+)
 from mobilegemm.compiler.tensor import Tensor, Value
 from mobilegemm.discover import modules_in
 from mobilegemm.spec.model import ModelFile
@@ -167,10 +170,14 @@ class Walk:
         except NotConstantError as error:
             origin = sorted(self._origin([inputs[error.index]]))
             reason = (
-                f"a shape or a branch depends on the values in {', '.join(map(repr, origin))}, "
-                + (_BY_CONSTANT if len(origin) == 1 else "which is not supported")
+                "a branch or a shape depends on a run-time size"
+                if self._b.follows_sizes(inputs[error.index])
+                else (
+                    f"a shape or a branch depends on the values in {', '.join(map(repr, origin))}, "
+                    + (_BY_CONSTANT if len(origin) == 1 else "which is not supported")
+                )
             )
-            if len(origin) == 1:
+            if _BY_CONSTANT in reason:
                 self._options.append(option("constant", origin[0], "VALUE"))
         except UnsupportedError as error:
             reason = str(error)
@@ -229,12 +236,26 @@ class Walk:
                     raise UnsupportedError(f"{name} = {item!r:.100} is not supported")
         if failed:
             return [_FAILED] * len(proto.output)
-        node = Node(proto.op_type, opset, inputs, values, [bool(name) for name in proto.output])
+        node = Node(
+            proto.op_type,
+            opset,
+            inputs,
+            values,
+            [bool(name) for name in proto.output],
+            self._b.known,
+        )
         if not lowering:
-            return self._graph(node.get("then_branch" if node.number(0) else "else_branch"), scope)
+            return self._graph(
+                node.get("then_branch" if fixed(node.numbers(0))[0] else "else_branch"), scope
+            )
         self._b.node = node_name(proto)
         results = lowering.run(self._b, node, *inputs)
-        return list(results) if isinstance(results, tuple) else [results]
+        return list(map(self._settled, results if isinstance(results, tuple) else [results]))
+
+    def _settled(self, value: Any) -> Any:
+        """Arithmetic on a shape often gives what is the same at every run-time size."""
+        known = self._b.known(value) if isinstance(value, Tensor) else None
+        return value if known is None or known.dtype == object else known
 
 
 def _sentence(problem: tuple[str, list[str]]) -> str:

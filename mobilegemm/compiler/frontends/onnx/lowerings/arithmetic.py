@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from mobilegemm.compiler.builder import Builder
+from mobilegemm.compiler.errors import UnsupportedError
 from mobilegemm.compiler.expression import Expr, call, equal, where
 from mobilegemm.compiler.frontends.onnx.file import numpy_type
 from mobilegemm.compiler.frontends.onnx.node import Node, lowers
-from mobilegemm.compiler.limits import UnsupportedError
 from mobilegemm.compiler.operators import elementwise as each
 from mobilegemm.compiler.tensor import TRUTH, Tensor, Value
 

@@ -5,9 +5,22 @@ import math
 import numpy as np
 
 from mobilegemm.compiler.builder import Builder
+from mobilegemm.compiler.errors import UnsupportedError
+from mobilegemm.compiler.expression import position
 from mobilegemm.compiler.frontends.onnx.node import Node, lowers
-from mobilegemm.compiler.limits import MOST_WEIGHTS, UnsupportedError, require_size
+from mobilegemm.compiler.limits import MOST_WEIGHTS, require_size
+from mobilegemm.compiler.operators.movement import broadcast, stack
+from mobilegemm.compiler.sizes import (
+    Extent,
+    fixed,
+    larger,
+    varies,
+)
 from mobilegemm.compiler.tensor import Value
+
+
+def _number(b: Builder, number: Extent) -> Value:
+    return b.compute((), lambda: position(number))
 
 
 @lowers("Constant")
@@ -21,22 +34,27 @@ def constant(b: Builder, node: Node) -> Value:
 @lowers("ConstantOfShape")
 def constant_of_shape(b: Builder, node: Node, _: Value) -> Value:
     require_size(node.numbers(0), MOST_WEIGHTS)
-    return np.broadcast_to(np.reshape(node.get("value", np.float32(0)), ()), node.numbers(0))
+    return broadcast(b, np.reshape(node.get("value", np.float32(0)), ()), node.numbers(0))
 
 
 @lowers("Shape")
 def shape(b: Builder, node: Node, x: Value) -> Value:
-    return np.array(x.shape[node.get("start") : node.get("end")], np.int64)
+    sizes = x.shape[node.get("start") : node.get("end")]
+    return stack(b, [_number(b, n) for n in sizes]) if varies(*sizes) else np.array(sizes, np.int64)
 
 
 @lowers("Size")
 def size(b: Builder, node: Node, x: Value) -> Value:
-    return np.array(x.size, np.int64)
+    return _number(b, x.size)
 
 
 @lowers("Range")
 def range_(b: Builder, node: Node, first: Value, *_: Value) -> Value:
     start, limit, step = map(node.number, range(3))
+    if varies(start, limit, step):
+        (step,) = fixed([step])
+        count = larger(-((start - limit) // step), 0)
+        return b.compute([count], lambda at: position(at * step + start), first.dtype)
     count = max(math.ceil((limit - start) / step), 0)
     require_size([count])
     b.spend(count)

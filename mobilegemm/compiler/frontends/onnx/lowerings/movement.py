@@ -7,11 +7,18 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from mobilegemm.compiler.builder import Builder
+from mobilegemm.compiler.errors import UnsupportedError
 from mobilegemm.compiler.expression import where
 from mobilegemm.compiler.frontends.onnx.node import Node, lowers
 from mobilegemm.compiler.functions import Combiner
-from mobilegemm.compiler.limits import MOST_NODES, UnsupportedError, require_size
+from mobilegemm.compiler.limits import MOST_NODES, require_size
 from mobilegemm.compiler.operators import movement as move
+from mobilegemm.compiler.sizes import (
+    broadcast_shapes,
+    larger,
+    lowest,
+    varies,
+)
 from mobilegemm.compiler.tensor import Value
 
 _REDUCTIONS: dict[str, Combiner | None] = {
@@ -32,7 +39,7 @@ def identity(b: Builder, node: Node, x: Any) -> Any:
 def dropout(b: Builder, node: Node, x: Value, *_: Value) -> tuple[Value, Value]:
     if node.number(2) and node.number(1, default=0.5):
         raise UnsupportedError("it is in training mode; export the model after .eval()")
-    return x, np.broadcast_to(np.ones((), x.dtype if node.opset < 10 else bool), x.shape)
+    return x, move.full(b, x.shape, 1, x.dtype if node.opset < 10 else bool)
 
 
 @lowers("Reshape")
@@ -71,12 +78,16 @@ def slice_(b: Builder, node: Node, x: Value, *_: Value) -> Value:
     index = [slice(None)] * x.ndim
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         # Going backwards, Python takes nothing from before the first element, and ONNX takes that.
-        index[axis] = slice(max(start, -x.shape[axis]), end, step)
+        index[axis] = slice(larger(start, -x.shape[axis]), end, step)
     return move.pick(b, x, *index)
 
 
 def _parts(b: Builder, x: Value, axis: int, sizes: list[int]) -> list[Value]:
-    if sum(sizes) != x.shape[axis] or min(sizes, default=0) < 0 or len(sizes) > MOST_NODES:
+    if (
+        sum(sizes) != x.shape[axis]
+        or min(map(lowest, sizes), default=0) < 0
+        or len(sizes) > MOST_NODES
+    ):
         raise ValueError(f"it splits {x.shape[axis]} elements into {sizes}")
     ends = itertools.pairwise(itertools.accumulate(sizes, initial=0))
     return [move.along(b, x, axis, slice(*pair)) for pair in ends]
@@ -128,13 +139,18 @@ def pad(b: Builder, node: Node, x: Value, _: Any = None, fill: Any = None, *__: 
 @lowers("Expand")
 def expand(b: Builder, node: Node, x: Value, _: Value) -> Value:
     require_size(node.numbers(1))
-    return move.broadcast(b, x, np.broadcast_shapes(x.shape, node.numbers(1)))
+    return move.broadcast(b, x, broadcast_shapes(x.shape, node.numbers(1)))
 
 
 @lowers("Tile")
 def tile(b: Builder, node: Node, x: Value, _: Value) -> Value:
     require_size(n * times for n, times in zip(x.shape, node.numbers(1), strict=True))
-    return b.move(lambda a: np.tile(a, node.numbers(1)), x)
+    if not varies(*x.shape, *node.numbers(1)):
+        return b.move(lambda a: np.tile(a, node.numbers(1)), x)
+    pairs = list(zip(node.numbers(1), x.shape, strict=True))
+    spaced = move.reshape(b, x, [n for _, extent in pairs for n in (1, extent)])
+    tiled = move.broadcast(b, spaced, [n for pair in pairs for n in pair])
+    return move.reshape(b, tiled, [times * extent for times, extent in pairs])
 
 
 @lowers("Gather")
@@ -142,19 +158,19 @@ def gather(b: Builder, node: Node, x: Value, ids: Value) -> Value:
     return move.take(b, x, ids, node.get("axis", 0))
 
 
-def _element_index(node: Node, x: Value, ids: Value) -> list[Value]:
+def _element_index(b: Builder, node: Node, x: Value, ids: Value) -> list[Value]:
     if ids.ndim != x.ndim:
         raise ValueError(f"its indices have {ids.ndim} axes, and its data {x.ndim}")
-    return move.index_along(ids, normalize_axis_index(node.get("axis", 0), x.ndim))
+    return move.index_along(b, ids, normalize_axis_index(node.get("axis", 0), x.ndim))
 
 
 @lowers("GatherElements")
 def gather_elements(b: Builder, node: Node, x: Value, ids: Value) -> Value:
-    return move.gather(b, x, _element_index(node, x, ids))
+    return move.gather(b, x, _element_index(b, node, x, ids))
 
 
 def _row_index(b: Builder, node: Node, ids: Value) -> list[Value]:
-    batches = np.ix_(*map(range, ids.shape[:-1]))[: node.get("batch_dims", 0)]
+    batches = [move.places(b, ids.shape[:-1], n) for n in range(node.get("batch_dims", 0))]
     return [*batches, *(move.pick(b, ids, ..., n) for n in range(ids.shape[-1]))]
 
 
@@ -172,7 +188,7 @@ def scatter_nd(b: Builder, node: Node, x: Value, ids: Value, updates: Value) -> 
 @lowers("ScatterElements Scatter", reduction=_REDUCTIONS)
 def scatter_elements(b: Builder, node: Node, x: Value, ids: Value, updates: Value) -> Value:
     combiner = _REDUCTIONS[node.get("reduction", "none")]
-    return move.scatter(b, x, _element_index(node, x, ids), updates, combiner)
+    return move.scatter(b, x, _element_index(b, node, x, ids), updates, combiner)
 
 
 @lowers("DepthToSpace", mode=("DCR", "CRD"))
@@ -200,7 +216,7 @@ def space_to_depth(b: Builder, node: Node, x: Value) -> Value:
 
 @lowers("Trilu")
 def trilu(b: Builder, node: Node, x: Value, diagonal: Value | None = None) -> Value:
-    rows, columns = np.ix_(*map(range, x.shape[-2:]))
+    rows, columns = (move.places(b, x.shape, axis) for axis in (-2, -1))
     sign = 1 if node.get("upper", 1) else -1
     return b.map(
         lambda v, i, j, k: where((j - i) * sign >= k * sign, v, 0),

@@ -11,7 +11,10 @@ from mobilegemm.compiler.frontends.onnx.lowerings.arithmetic import require_floa
 from mobilegemm.compiler.frontends.onnx.node import Node, lowers
 from mobilegemm.compiler.operators import cells
 from mobilegemm.compiler.operators import elementwise as each
-from mobilegemm.compiler.operators.movement import concatenate, pick, transpose
+from mobilegemm.compiler.operators.movement import concatenate, full, pick, transpose
+from mobilegemm.compiler.sizes import (
+    Extent,
+)
 from mobilegemm.compiler.tensor import Value
 
 # Each with the defaults of the alpha and the beta that it takes.
@@ -67,13 +70,13 @@ def _run(b: Builder, node: Node, sides: slice, functions: list[_Activation]) -> 
     x = transpose(b, x, 1, 0, 2) if node.get("layout") else x
     units, rows = recurrent.shape[2], recurrent.shape[2] * _GATES[node.operator]
 
-    def own(name: str, value: Any, *shape: int) -> Value:
+    def own(name: str, value: Any, *shape: Extent) -> Value:
         whole = (len(every), *shape)
         if value is not None and name.startswith("initial") and node.get("layout"):
             value = transpose(b, value, 1, 0, 2)
         if value is not None and value.shape != whole:
             raise ValueError(f"{name} has shape {list(value.shape)}, not {list(whole)}")
-        return pick(b, np.zeros(whole, np.float32) if value is None else value, sides)
+        return pick(b, full(b, whole, 0) if value is None else value, sides)
 
     recurrent, bias = own("R", recurrent, rows, units), own("B", bias, 2 * rows)
     input_bias, recurrent_bias = (

@@ -55,7 +55,7 @@ def top_k(b: Builder, node: Node, x: Value, *_: Value) -> tuple[Value, Value]:
     axis = node.get("axis", -1)
     lines = move.move_axis(b, x, axis, -1)
     places = fold.top_places(b, lines, node.number(1, "k"), node.get("largest", 1))
-    values = move.gather(b, lines, move.index_along(places, x.ndim - 1))
+    values = move.gather(b, lines, move.index_along(b, places, x.ndim - 1))
     return move.move_axis(b, values, -1, axis), move.move_axis(b, places, -1, axis)
 
 

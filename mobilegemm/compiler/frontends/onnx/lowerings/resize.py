@@ -5,11 +5,20 @@ import math
 import numpy as np
 
 from mobilegemm.compiler.builder import Builder
+from mobilegemm.compiler.errors import UnsupportedError
 from mobilegemm.compiler.expression import where
 from mobilegemm.compiler.frontends.onnx.node import Node, lowers
-from mobilegemm.compiler.limits import UnsupportedError, require_size
+from mobilegemm.compiler.limits import require_size
+from mobilegemm.compiler.operators import movement
 from mobilegemm.compiler.operators.movement import take
 from mobilegemm.compiler.operators.signals import resampled
+from mobilegemm.compiler.sizes import (
+    Extent,
+    Size,
+    combined,
+    fixed,
+    highest,
+)
 from mobilegemm.compiler.tensor import Value
 from mobilegemm.spec.checks import Array
 
@@ -62,19 +71,39 @@ def _taps(node: Node, sources: Array, length: int, scale: float) -> tuple[Array,
     return places.clip(0, length - 1).astype(np.int64), weights / weights.sum(1, keepdims=True)
 
 
-def _counts_and_scales(node: Node, lengths: list[int]) -> tuple[list[int], list[float]]:
+def _scaled(length: Extent, scale: float) -> Extent:
+    return combined(lambda n: np.floor(np.float32(n) * np.float32(scale)), length)
+
+
+def _repeated(b: Builder, node: Node, x: Value, axis: int, count: Extent, mode: str) -> Value:
+    """Along an axis with a run-time size, each element can only repeat."""
+    length, times = x.shape[axis], highest(count) // highest(x.shape[axis])
+    rounding = _ROUNDINGS[
+        node.get("nearest_mode", "floor" if node.opset < 11 else "round_prefer_floor")
+    ]
+    places = rounding(_sources(mode, 2, 2 * times, times, [0, 1])).clip(0, 1)  # type: ignore[operator]
+    plain = node.get("mode", "nearest") == "nearest" and mode not in (
+        "align_corners",
+        "tf_crop_and_resize",
+    )
+    if not plain or count != length * times or (places != np.arange(2).repeat(times)).any():
+        raise UnsupportedError("along a run-time size, it can only repeat each element")
+    spaced = movement.pick(b, x, *[slice(None)] * (axis + 1), None)
+    repeated = movement.broadcast(b, spaced, (*x.shape[: axis + 1], times, *x.shape[axis + 1 :]))
+    return movement.reshape(b, repeated, (*x.shape[:axis], count, *x.shape[axis + 1 :]))
+
+
+def _counts_and_scales(node: Node, lengths: list[Extent]) -> tuple[list[Extent], list[float]]:
     sizes = node.numbers(3)
     if not sizes:
         scales = node.numbers(1 if node.opset < 11 else 2, "scales")
-        return [
-            int(np.float32(n) * np.float32(s)) for n, s in zip(lengths, scales, strict=True)
-        ], scales
-    scales = [size / length for size, length in zip(sizes, lengths, strict=True)]
+        return [_scaled(n, s) for n, s in zip(lengths, scales, strict=True)], scales
+    scales = [highest(size) / highest(length) for size, length in zip(sizes, lengths, strict=True)]
     policy = node.get("keep_aspect_ratio_policy", "stretch")
     if policy == "stretch":
         return sizes, scales
     scale = min(scales) if policy == "not_larger" else max(scales)
-    return [int(scale * length + 0.5) for length in lengths], [scale] * len(lengths)
+    return [int(scale * length + 0.5) for length in fixed(lengths)], [scale] * len(lengths)
 
 
 @lowers(
@@ -93,7 +122,10 @@ def resize(b: Builder, node: Node, x: Value, *_: Value) -> Value:
     outside = np.zeros([1] * x.ndim, bool)
     for n, (axis, count, scale) in enumerate(zip(axes, counts, scales, strict=True)):
         length, crop = x.shape[axis], crops[n :: len(axes)]
-        if scale == 1 and crop == [0, 1]:
+        if scale == 1 and crop == [0, 1] and count == length:
+            continue
+        if isinstance(length, Size) or isinstance(count, Size):
+            x = _repeated(b, node, x, axis, count, mode)
             continue
         sources = _sources(mode, length, count, scale, crop)
         if node.get("mode", "nearest") == "nearest":

@@ -10,6 +10,10 @@ from mobilegemm.compiler.frontends.onnx.lowerings.arithmetic import require_floa
 from mobilegemm.compiler.frontends.onnx.node import Node, lowers
 from mobilegemm.compiler.operators import windows
 from mobilegemm.compiler.operators.windows import Window
+from mobilegemm.compiler.sizes import (
+    larger,
+    smaller,
+)
 from mobilegemm.compiler.tensor import Value
 
 _PADDINGS = ("", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
@@ -30,16 +34,15 @@ def _windows(node: Node, x: Value, kernel: Sequence[int]) -> Iterator[tuple[Wind
     for length, taps, stride, dilation, before, after in _axes(node, x, kernel):
         span, mode = (taps - 1) * dilation + 1, node.get("auto_pad", "")
         if mode.startswith("SAME"):
-            padding = max((-(-length // stride) - 1) * stride + span - length, 0)
+            padding = larger((-(-length // stride) - 1) * stride + span - length, 0)
             before = (padding + (mode == "SAME_LOWER")) // 2
             after = padding - before
         outputs = (length + before + after - span) // stride + 1
         # A last window that is only partly there counts, unless it starts past the input.
-        partial = (length + before + after - span) % stride and outputs * stride < length + before
+        left, inside = (length + before + after - span) % stride, length + before - outputs * stride
+        partial = smaller(larger(smaller(left, inside), 0), node.get("ceil_mode", 0))
         yield (
-            Window(
-                taps, stride, dilation, before, outputs + bool(node.get("ceil_mode") and partial)
-            ),
+            Window(taps, stride, dilation, before, outputs + partial),
             after,
         )
 
@@ -62,8 +65,8 @@ def conv_transpose(b: Builder, node: Node, x: Value, weight: Value, bias: Any = 
         whole = (length - 1) * stride + (taps - 1) * dilation + 1 + extras[axis]
         outputs = whole - before - after
         if asked or mode.startswith("SAME"):
-            outputs = asked[axis] if asked else min(length * stride, whole)
-            before = (max(whole - outputs, 0) + (mode != "SAME_UPPER")) // 2
+            outputs = asked[axis] if asked else smaller(length * stride, whole)
+            before = (larger(whole - outputs, 0) + (mode != "SAME_UPPER")) // 2
         sliding.append(Window(taps, stride, dilation, before, outputs))
     return windows.convolve_transposed(b, x, weight, bias, node.get("group", 1), sliding)
 
@@ -83,8 +86,5 @@ def max_pool(b: Builder, node: Node, x: Value) -> tuple[Value, ...]:
 def average_pool(b: Builder, node: Node, x: Value) -> Value:
     require_floats(x)
     found = list(_windows(node, x, node.get("kernel_shape")))
-    counted = [
-        range(-window.before, length + after) if node.get("count_include_pad") else range(length)
-        for (window, after), length in zip(found, x.shape[2:], strict=True)
-    ]
+    counted = [(w.before, after) if node.get("count_include_pad") else (0, 0) for w, after in found]
     return windows.average_pool(b, x, [window for window, _ in found], counted)

@@ -1,0 +1,111 @@
+"""Each input's shape, from what the file declares and what the user gives."""
+
+from collections.abc import Container, Mapping, Sequence
+from typing import NamedTuple
+
+from mobilegemm.compiler.frontends.ports import ModelError, Port, Ports, check_names, fits, option
+from mobilegemm.spec.model import ModelFile, shape_text
+from mobilegemm.spec.text import printable
+
+_CALLS_TRACED = 256
+"""How many calls' worth of a streamed axis the graph is made for, if its length is open."""
+
+
+class Shapes(NamedTuple):
+    inputs: dict[str, tuple[int | str, ...]]
+    """A run-time size stands as its name."""
+    sizes: dict[str, range]
+    notes: list[str]
+    """On each size that was assumed."""
+    length_is_open: bool = False
+    """Whether a streamed axis was given its length here."""
+
+    def tied(self) -> "Shapes":
+        """With the run-time sizes that have the same range as one size."""
+        first = {allowed: name for name, allowed in reversed(self.sizes.items())}
+        same = {name: first[allowed] for name, allowed in self.sizes.items()}
+        inputs = {k: tuple(same[n] if isinstance(n, str) else n for n in v) for k, v in self.inputs.items()}
+        return self._replace(inputs=inputs, sizes={n: self.sizes[n] for n in same.values()})
+
+
+def _given(file: ModelFile, ports: Sequence[Port]) -> dict[str, Sequence[int | range]]:
+    """By --shape, or by a constant's own value."""
+    given: dict[str, Sequence[int | range]] = dict(file.shapes)
+    for port in (port for port in ports if port.name in file.constants and port.name not in given):
+        value = file.constants[port.name]
+        if (value.ndim and fits(port.shape, value.shape)) or port.shape is None:
+            given[port.name] = value.shape
+    return given
+
+
+def _named(port: Port, sizes: Sequence[int | range], ranges: dict[str, range]) -> list[int | str]:
+    """A range takes the name that the file has for its axis, so that inputs can share it."""
+    shape: list[int | str] = []
+    for axis, size in enumerate(sizes):
+        name = str(port.shape[axis]) if port.shape and axis < len(port.shape) else ""
+        if isinstance(size, range):
+            name = name if name and ranges.get(name, size) == size else f"{port.name} {axis}"
+            ranges[name] = size
+        shape.append(name if isinstance(size, range) else size)
+    return shape
+
+
+def _stream_problems(file: ModelFile, shapes: Mapping[str, Sequence[int | str]]) -> list[str]:
+    problems = [
+        f"--stream names axis {axis} of {name!r}, which has {len(shapes[name])} axes"
+        for name, (axis, _) in file.stream.items()
+        if name in shapes and not -len(shapes[name]) <= axis < len(shapes[name])
+    ]
+    for name in (*file.states, *file.constants):
+        if any(isinstance(size, str) for size in shapes.get(name, ())):
+            problems.append(f"input {name!r} is a state or a constant, so its shape can't vary")
+    return problems
+
+
+def input_shapes(file: ModelFile, ports: Ports, deciding: Container[str], longer: int = 1) -> Shapes:
+    """`deciding` has the inputs that choose a branch, so that one message names every missing option.
+
+    A streamed axis whose length is open is made so many times `longer` than usual.
+    """
+    check_names(file, ports)
+    given, ranges = _given(file, ports.inputs), dict[str, range]()
+    problems, options, notes = list[str](), list[str](), list[str]()
+    shapes, named, is_open = dict[str, tuple[int | str, ...]](), dict[int | str, int | str](), False
+    for port in (port for port in ports.inputs if port.name in given):
+        shape = shapes[port.name] = tuple(_named(port, given[port.name], ranges))
+        declared = port.shape or ()
+        pairs = list(zip(declared, shape, strict=False))
+        if not fits(port.shape, shape) or any(isinstance(a, int) and isinstance(b, str) for a, b in pairs):
+            problems.append(
+                f"input {port.name!r} has shape ({shape_text([size or '?' for size in declared])}), "
+                f"not ({shape_text(given[port.name])})"
+            )
+        named |= {a: b for a, b in pairs if isinstance(a, str) and a}
+
+    for port in (port for port in ports.inputs if port.name not in given):
+        sizes: list[int | str | None] = []
+        for axis, size in enumerate(port.shape or ()):
+            along = file.stream.get(port.name)
+            if isinstance(size, int) or size in named:
+                sizes.append(named.get(size, size))
+            elif along and axis == along.axis % len(port.shape or ()):
+                sizes.append(along.frames * _CALLS_TRACED * longer)
+                is_open = True
+            else:
+                sizes.append(1 if "batch" in size.lower() else None)
+                notes += [f"The size {printable(size)!r} is taken to be 1."] * (sizes[-1] == 1)
+        if port.shape is None or None in sizes:
+            problems.append(f"input {port.name!r} has a size that the file leaves open")
+            pattern = shape_text([ranges.get(str(x), x) if x is not None else "N" for x in sizes])
+            options.append(option("shape", port.name, pattern or "N,..."))
+        else:
+            shapes[port.name] = tuple(size for size in sizes if size is not None)
+
+    for port in ports.inputs if problems else ():
+        if port.name in deciding and port.name not in file.constants:
+            problems.append(f"input {port.name!r} chooses a branch, so its value must be fixed")
+            options.append(option("constant", port.name, "VALUE"))
+    if problems := problems + _stream_problems(file, shapes):
+        raise ModelError(file, problems, options, len(options))
+    in_order = {port.name: shapes[port.name] for port in ports.inputs}
+    return Shapes(in_order, ranges, list(dict.fromkeys(notes)), is_open)
