@@ -16,6 +16,14 @@
 #define MG_SETUP __attribute__((cold))
 #endif
 
+/* Goes before a loop. NDK r23's clang doesn't know GCC's spelling. */
+#define MG_PRAGMA(text) _Pragma(#text)
+#ifdef __clang__
+#define MG_UNROLL(times) MG_PRAGMA(unroll times)
+#else
+#define MG_UNROLL(times) MG_PRAGMA(GCC unroll times)
+#endif
+
 /* Returns from the caller if a step fails. */
 #define MG_TRY(step)                        \
   do {                                      \

@@ -73,7 +73,7 @@ MG_INLINE void store_transposed(const float *sums, ptrdiff_t sums_stride, float 
   for (int row = 0; row < 4; row++) x[row] = vf_load(sums + row * sums_stride) * alpha;
   vf_transpose_quads(&x[0], &x[1], &x[2], &x[3]);
   for (int index = 0; index < 4; index++) vf_store(quads[index], x[index]);
-#pragma GCC unroll 16
+  MG_UNROLL(16)
   for (int column = 0; column < LANES; column++, c = mg_settled(c + column_stride))
     quad_store(c, quad_load(quads[column % 4] + column / 4 * 4));
 }
@@ -96,7 +96,7 @@ MG_INLINE void store_scaled(const mg_f32_epilogue *e, const float *sums, ptrdiff
     ptrdiff_t row = 0;
     /* Short rows with no gaps go as whole vectors, while the rows after them cover the excess. */
     if (!whole && e->row_stride == columns) {
-#pragma GCC unroll 1
+      MG_UNROLL(1)
       for (ptrdiff_t at = 0; at <= rows * columns - LANES; at += columns, row++, sums += sums_stride)
         vf_store(c + at, vf_at_least(vf_load(sums) * alpha, floor));
     }
@@ -113,7 +113,7 @@ MG_INLINE void store_scaled(const mg_f32_epilogue *e, const float *sums, ptrdiff
   for (ptrdiff_t column = 0; column < transposed; column += LANES)
     store_columns(sums + column, sums_stride, c + column * e->column_stride, e->column_stride, rows, e->alpha);
   for (ptrdiff_t row = 0; row < rows; row++)
-#pragma GCC unroll 4
+    MG_UNROLL(4)
     for (ptrdiff_t column = transposed; column < columns; column++)
       c[row * e->row_stride + column * e->column_stride] = sums[row * sums_stride + column] * e->alpha;
 }

@@ -27,7 +27,7 @@ MG_INLINE void vf_write(float *p, ptrdiff_t stride, vf x, ptrdiff_t n) {
   else if (stride == 1) vf_store_part(p, x, n);
   else if (n == LANES && stride == -1) vf_store(p - (LANES - 1), vf_reversed(x));
   else {
-#pragma GCC unroll 16
+    MG_UNROLL(16)
     for (ptrdiff_t lane = 0; lane < n; lane++) p[lane * stride] = x[lane];
   }
 }
@@ -35,7 +35,7 @@ MG_INLINE void vf_write(float *p, ptrdiff_t stride, vf x, ptrdiff_t n) {
 /* Likewise, with each lane so much further on as its own shift. */
 MG_INLINE vf vf_look_up(const float *p, ptrdiff_t stride, vi shifts, ptrdiff_t n) {
   vf x = vf_all(0);
-#pragma GCC unroll 16
+  MG_UNROLL(16)
   for (ptrdiff_t lane = 0; lane < n; lane++) x[lane] = p[lane * stride + shifts[lane]];
   return x;
 }

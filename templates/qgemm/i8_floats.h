@@ -18,12 +18,12 @@ MG_INLINE float unit_of(uint32_t range) {
 static MG_NOINLINE void gather(vf *to, const float *from, ptrdiff_t stride, ptrdiff_t n) {
   to[1] = to[2] = to[3] = vf_all(0);
   if (stride == 1) {
-#pragma GCC unroll 1
+    MG_UNROLL(1)
     for (; n > 0; n -= LANES, from += LANES) *to++ = vf_load_first(from, n);
     return;
   }
   to[0] = vf_all(0);
-#pragma GCC unroll 1
+  MG_UNROLL(1)
   for (ptrdiff_t index = 0; index < mg_min(n, Q_BYTES); index++) ((float *)to)[index] = from[index * stride];
 }
 

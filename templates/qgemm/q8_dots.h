@@ -32,7 +32,7 @@ static void pack_dots(char *to, uint32_t *terms, uint32_t *totals, const char *b
                          strides->row == 1 && depth >= Q_BYTES);
       if (l + Q_BYTES > depth) x &= last_mask(depth);
       total = vq_add_quads(total, x);
-#pragma GCC unroll 4
+      MG_UNROLL(4)
       for (int part = 0; part < Q_DOT_PARTS; part++) vq_store(to + part * Q_BYTES, vq_dot_part(x, part));
     }
     terms[column] = 0;
@@ -51,13 +51,13 @@ typedef struct {
 /* A tile is four sums: of four rows, of two rows and two columns, or of four columns. */
 MG_INLINE void dot_step(vu *sums, vu *totals, const dots *d, const char *const *rows, int width, bool whole,
                         ptrdiff_t l, ptrdiff_t at, vq fresh) {
-#pragma GCC unroll 4
+  MG_UNROLL(4)
   for (int row = 0; row < 4 / width; row++) {
     const vq x = load_signed(rows[row], d->strides.column, l, d->depth, d->flip, whole);
     totals[row] = vq_add_quads(totals[row], x & fresh);
-#pragma GCC unroll 4
+    MG_UNROLL(4)
     for (int part = 0; part < Q_DOT_PARTS; part++) {
-#pragma GCC unroll 4
+      MG_UNROLL(4)
       for (int column = 0; column < width; column++)
         sums[row * width + column] = vq_dot(sums[row * width + column], vq_dot_part(x, part),
                                             vq_load(d->b[column] + at + part * Q_BYTES));
@@ -75,19 +75,19 @@ MG_INLINE void sum_dots(uint32_t *to, const dots *d, ptrdiff_t start, ptrdiff_t 
   const ptrdiff_t last = mg_max(d->depth - Q_BYTES, 0);
   const vq fresh = last_mask(d->depth);
   vu terms = {0};
-#pragma GCC unroll 4
+  MG_UNROLL(4)
   for (int i = 0; i < 4; i++) terms[i] = d->terms[mg_min(i & (width - 1), d->columns - 1)];
   for (ptrdiff_t first = start; first < end; first += height) {
     const char *rows[4];
     vu sums[4] = {0}, totals[4] = {0};
-#pragma GCC unroll 4
+    MG_UNROLL(4)
     for (int row = 0; row < height; row++) rows[row] = d->a + mg_min(first + row, end - 1) * d->strides.row;
     ptrdiff_t at = 0;
-#pragma GCC unroll 1
+    MG_UNROLL(1)
     for (ptrdiff_t l = 0; l < last; l += Q_BYTES, at += DOT_BYTES)
       dot_step(sums, totals, d, rows, width, whole, l, at, ~(vq){0});
     dot_step(sums, totals, d, rows, width, whole, last, at, fresh);
-#pragma GCC unroll 4
+    MG_UNROLL(4)
     for (int i = 0; i < 4; i++) sums[i] -= d->b_zero * totals[i / width];
     vu_store(to + first * d->columns, vu_four_totals(sums) + terms);
   }
@@ -100,7 +100,7 @@ MG_INLINE void store_apart(const mg_q8_product *p, const uint32_t *run, ptrdiff_
   for (ptrdiff_t first = 0; first < count; first += MG_I8_TALLEST) {
     const mg_i8_strip strip = {sums, NULL, mg_min(count - first, MG_I8_TALLEST), o->shape.n, 0,
                                c_offset + first * o->c_strides.row};
-#pragma GCC unroll 1
+    MG_UNROLL(1)
     for (ptrdiff_t row = 0; row < strip.rows; row++, run += strip.columns) vu_store(sums + row * MG_I8_STRIP, vu_load(run));
     store(&p->bytes, &strip);
   }

@@ -9,7 +9,7 @@ MG_INLINE vq gathered(const char *from, ptrdiff_t stride, ptrdiff_t n, uint32_t 
     x = vq_load_first(from, n);
   } else {
     int8_t bytes[Q_BYTES] = {0};
-#pragma GCC unroll 1
+    MG_UNROLL(1)
     for (ptrdiff_t index = 0; index < n; index++) bytes[index] = (int8_t)from[index * stride];
     x = vq_load(bytes);
   }
@@ -24,7 +24,7 @@ static MG_NOINLINE void gather(vq *to, const char *from, ptrdiff_t stride, ptrdi
 MG_INLINE uint64_t gather_word(const char *from, ptrdiff_t stride, ptrdiff_t n) {
   if (stride == 1) return mg_load_word(from, n);
   uint64_t word = 0;
-#pragma GCC unroll 1
+  MG_UNROLL(1)
   while (n--) word = word << 8 | (uint8_t)from[n * stride];
   return word;
 }
@@ -44,11 +44,11 @@ MG_INLINE void pack_shallow_rows(mg_i8_rows rows, const char *a, mg_strides stri
     const char *from = a + index * strides.row;
     vul words = {0};
     if (dense && (rows.count - index - (TOGETHER - 1)) * depth >= MG_I8_SHALLOW) {
-#pragma GCC unroll 8
+      MG_UNROLL(8)
       for (int row = 0; row < TOGETHER; row++) words[row] = mg_load_word(from + row * depth, MG_I8_SHALLOW);
     } else {
       uint64_t apart[TOGETHER] = {0};
-#pragma GCC unroll 1
+      MG_UNROLL(1)
       for (ptrdiff_t row = 0; row < mg_min(rows.count - index, TOGETHER); row++)
         apart[row] = gather_word(from + row * strides.row, strides.column, depth);
       words = (vul)vq_load(apart);
@@ -77,7 +77,7 @@ static void pack_rows(const mg_i8_rows *to, const char *a, const mg_strides *str
     const char *from = a + index * row_stride;
     q_row row = q_begin_row(&rows, index);
     vu totals = vu_all(0);
-#pragma GCC unroll 1
+    MG_UNROLL(1)
     for (ptrdiff_t l = 0; l < whole; l += Q_BYTES) put_values(&row, vq_load(from + l) ^ flips, &totals);
     if (stride != 1) {
       for (ptrdiff_t l = 0; l < depth; l += Q_BYTES) {
@@ -125,10 +125,10 @@ MG_INLINE void pack_across(char *panels, uint32_t *terms, uint32_t *totals, ptrd
       vq x[4];
       const char *from = b + column * strides.column;
       if (step < wide) {
-#pragma GCC unroll 4
+        MG_UNROLL(4)
         for (int i = 0; i < 4; i++) x[i] = vq_load(from + (4 * step + i) * strides.row) ^ flips;
       } else if (step < whole) {
-#pragma GCC unroll 4
+        MG_UNROLL(4)
         for (int i = 0; i < 4; i++) x[i] = vq_load_part(from + (4 * step + i) * strides.row, 2 * LANES) ^ flips;
       } else {
         vq edge[4] = {0};
@@ -143,7 +143,7 @@ MG_INLINE void pack_across(char *panels, uint32_t *terms, uint32_t *totals, ptrd
       put_step(second, step, x[2], &sums[2]);
       put_step(second + Q_BYTES, step, x[3], &sums[3]);
     }
-#pragma GCC unroll 4
+    MG_UNROLL(4)
     for (int i = 0; i < 4; i++)
       if (i < 2 || left > 2 * LANES) put_sums(terms + column + i * LANES, totals + column + i * LANES, sums[i], band.start);
   }
@@ -160,7 +160,7 @@ MG_INLINE void pack_down(char *panels, uint32_t *terms, uint32_t *totals, ptrdif
     char *to = q_columns(panels, steps, column);
     column_sums sums = {0};
     if (column >= columns) {
-#pragma GCC unroll 1
+      MG_UNROLL(1)
       for (ptrdiff_t step = 0; step < steps; step++) vq_store(to + step * 2 * Q_BYTES, (vq){0});
       put_sums(terms + column, totals + column, sums, false);
       break;
@@ -168,7 +168,7 @@ MG_INLINE void pack_down(char *panels, uint32_t *terms, uint32_t *totals, ptrdif
     for (int lane = 0; lane < LANES; lane++) lines[lane] = b + mg_min(column + lane, columns - 1) * stride;
     for (ptrdiff_t l = 0, at = 0; l < depth; l += 16, at += 16) {
       if (depth - l < 16) {
-#pragma GCC unroll 1
+        MG_UNROLL(1)
         for (int lane = 0; lane < LANES; lane++) {
           /* The flip below then leaves zeros past the end. */
           ends[lane] = vq_load_part(lines[lane] + l, depth - l) ^ (flips & ~vq_first_mask(depth - l));

@@ -107,11 +107,11 @@ static MG_NOINLINE void store_scaled_bytes(const mg_q8_product *p, const float *
     vf scale[4], edge[4];
     const float *from = scales ? scales + strip->first_column + column : NULL;
     if (scales && left < Q_BYTES) {
-#pragma GCC unroll 1
+      MG_UNROLL(1)
       for (int i = 0; i < 4; i++) edge[i] = left > i * LANES ? vf_load_first(from + i * LANES, left - i * LANES) : vf_all(0);
       from = (const float *)edge;
     }
-#pragma GCC unroll 4
+    MG_UNROLL(4)
     for (int i = 0; i < 4; i++) scale[i] = from ? vf_load(from + i * LANES) : vf_all(p->requant.scale);
     for (ptrdiff_t row = 0, rows = strip->rows; row < rows; row++, x += MG_I8_STRIP) {
       const vq y = vq_narrow(scaled(x, scale[0], &limits), scaled(x + LANES, scale[1], &limits),
@@ -188,7 +188,7 @@ static MG_NOINLINE void store_run(const mg_q8_product *p, uint32_t *sums, ptrdif
   if (scales) {
     const vf first = vf_load_first(scales, columns);
     const vf second = columns > LANES ? vf_load_first(scales + LANES, columns - LANES) : first;
-#pragma GCC unroll 1
+    MG_UNROLL(1)
     for (float *to = repeated; to < repeated + run.columns; to += columns) {
       vf_store(to, first);
       if (columns > LANES) vf_store(to + LANES, second);

@@ -15,18 +15,18 @@ typedef struct {
 /* Adds to the sums of Q_BYTES columns. */
 MG_INLINE void add_rows(uint32_t *to, const stream *s, ptrdiff_t column) {
   vq x[2][4];
-#pragma GCC unroll 2
+  MG_UNROLL(2)
   for (int step = 0; step < 2; step++) {
-#pragma GCC unroll 4
+    MG_UNROLL(4)
     for (int i = 0; i < 4; i++) x[step][i] = vq_load(s->rows[4 * step + i] + column) ^ (vq)vu_all(s->flip);
     vq_interleave(x[step]);
   }
-#pragma GCC unroll 4
+  MG_UNROLL(4)
   for (int i = 0; i < 4; i++) {
     vu sum = vu_load(to + i * LANES);
-#pragma GCC unroll 2
+    MG_UNROLL(2)
     for (int step = 0; step < 2; step++) {
-#pragma GCC unroll 4
+      MG_UNROLL(4)
       for (int part = 0; part < Q_DOT_PARTS; part++)
         sum = vq_dot(sum, vq_dot_part(vq_arrange(x[step][i]), part), s->factors[step][part]);
     }
@@ -51,25 +51,25 @@ static void multiply_stream(const mg_product *product, const mg_block *block) {
     const ptrdiff_t columns = mg_min(block->columns.count - first, STREAM_COLUMNS), last = columns - Q_BYTES;
     const char *b = (const char *)o->b + block->b_offset + first;
     vu total = vu_all(-(uint32_t)depth * s.a_zero);
-#pragma GCC unroll 1
+    MG_UNROLL(1)
     for (ptrdiff_t at = 0; at < columns + Q_BYTES; at += Q_BYTES) {
       vu_store(blank + at, vu_all(s.flip));
-#pragma GCC unroll 4
+      MG_UNROLL(4)
       for (int i = 0; i < 4; i++) vu_store(room + at + i * LANES, vu_all(0));
     }
     for (ptrdiff_t l = 0; l < depth; l += STREAM_ROWS) {
       const ptrdiff_t count = mg_min(depth - l, STREAM_ROWS);
       const uint64_t word = (gather_word(a + l * a_stride, a_stride, count) ^ a_flips) & UINT64_MAX >> 8 * (8 - count);
-#pragma GCC unroll 2
+      MG_UNROLL(2)
       for (int step = 0; step < 2; step++) {
         const vq x = (vq)vu_all((uint32_t)(word >> 32 * step));
         total = vq_add_quads(total, x);
-#pragma GCC unroll 4
+        MG_UNROLL(4)
         for (int part = 0; part < Q_DOT_PARTS; part++) s.factors[step][part] = vq_dot_part(vq_arrange(x), part);
       }
-#pragma GCC unroll 8
+      MG_UNROLL(8)
       for (int row = 0; row < STREAM_ROWS; row++) s.rows[row] = row < count ? b + (l + row) * b_stride : blank + Q_BYTES;
-#pragma GCC unroll 1
+      MG_UNROLL(1)
       for (ptrdiff_t at = 0; at < columns; at += Q_BYTES) add_rows(mg_settled(sums + at), &s, mg_min(at, last));
     }
 
@@ -78,7 +78,7 @@ static void multiply_stream(const mg_product *product, const mg_block *block) {
                                block->c_offset + first * o->c_strides.column};
     const uint32_t *end = sums + ((columns - 1) & -Q_BYTES);
     const uint32_t term = -mg_q8_signed_zero(q->b_zeros ? 0 : q->b_zero, q->b_type) * info.total;
-#pragma GCC unroll 4
+    MG_UNROLL(4)
     for (int i = 0; i < 4; i++) vu_store(sums + last + i * LANES, vu_load(end + i * LANES));
     for (ptrdiff_t at = 0; at < columns; at += LANES)
       vu_store(sums + at, vu_load(sums + at) + term + (q->bias ? load_columns(q->bias, &strip, at) : vu_all(0)));

@@ -1,6 +1,8 @@
 /* Timing a call, and the clock of the core that makes it. */
 #include "runner.h"
 
+#include "internal.h"
+
 enum { CLOCK_ROUNDS = 1024, CLOCK_ADDS = 64, UNTIMED_FRAMES = 10 };
 
 /* Each addition waits for the one before it, and takes one cycle on every core. */
@@ -9,7 +11,7 @@ int64_t time_clock(void) {
   __asm__ volatile("" : "+r"(step));
   const int64_t start = now_ns();
   for (int round = 0; round < CLOCK_ROUNDS; round++) {
-#pragma GCC unroll 64
+    MG_UNROLL(64)
     for (int add = 0; add < CLOCK_ADDS; add++) {
       sum += step;
       __asm__ volatile("" : "+r"(sum));
