@@ -6,6 +6,9 @@ import pytest
 from hypothesis import settings
 from phones.fixtures import adb_server, plug_in  # noqa: F401
 
+from mobilegemm.toolchain.cache import cache_folder
+from mobilegemm.toolchain.eviction import lease
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -31,6 +34,13 @@ def no_adb_server():
             patch.setenv(name, "0")
         for name in ("ANDROID_SERIAL", "ANDROID_ADB_SERVER_ADDRESS", "ADB_VENDOR_KEYS"):
             patch.delenv(name, raising=False)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def keep_builds():
+    """Tests hold on to their builds' paths, which must not be evicted meanwhile."""
+    with lease(cache_folder()):
         yield
 
 

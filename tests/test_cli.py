@@ -3,6 +3,7 @@
 import importlib.metadata
 import json
 import os
+import re
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +13,9 @@ import pytest
 from elf_checks import check_android_library
 from support import ROOT, cli, python
 
+import mobilegemm as mg
+from mobilegemm.errors import InputError
+from mobilegemm.spec.host import host_platform
 from mobilegemm.spec.recipe import Recipe
 from mobilegemm.spec.target import host_target, load_target
 from mobilegemm.toolchain import output
@@ -119,15 +123,13 @@ def test_no_qemu_gives_the_install_command(monkeypatch):
     assert "apt-get install qemu-user" in cli("doctor").stdout
 
 
-def test_doctor_gives_the_install_command_of_each_extra(monkeypatch):
+def test_doctor_gives_the_install_command_of_the_extra(monkeypatch):
     assert "pip install" not in cli("doctor").stdout
     version = importlib.metadata.version
     monkeypatch.setattr(
         importlib.metadata, "version", lambda name: version(name.replace("tvm", ""))
     )
-    monkeypatch.setitem(sys.modules, "onnx", None)
-    output = cli("doctor").stdout
-    assert all(f"pip install 'mobilegemm[{extra}]'" in output for extra in ("tvm", "onnx"))
+    assert "pip install 'mobilegemm[tvm]'" in cli("doctor").stdout
 
 
 def test_an_earlier_build_survives_failures(tmp_path):
@@ -169,10 +171,10 @@ def test_builds_at_the_same_time_both_reach_the_manifest(tmp_path, monkeypatch):
     builds = [[build(Recipe(load_target(abi)))] for abi in ("x86", "arm64-v8a")]
     both_have_read, write_files = threading.Barrier(2), output.write_files
 
-    def write_late(folder, files):
+    def write_late(*arguments):
         with suppress(threading.BrokenBarrierError):
             both_have_read.wait(1)
-        write_files(folder, files)
+        write_files(*arguments)
 
     monkeypatch.setattr(output, "write_files", write_late)
     with ThreadPoolExecutor(2) as pool:
@@ -199,3 +201,90 @@ def test_an_ndks_tools_are_used(tmp_path, monkeypatch):
 def test_names_that_resemble_our_own_are_free(tmp_path, name):
     cli("generate", "--target", "x86", "--name", name, "-o", tmp_path)
     assert f" {name}_sgemm(" in (tmp_path / "include" / f"{name}.h").read_text()
+
+
+@pytest.mark.parametrize("command", ["build", "generate", "verify", "bench", "tune"])
+def test_help_says_what_the_files_are_and_offers_only_what_applies(command):
+    text = " ".join(cli(command, "--help").stdout.split())
+    assert "A MODEL is an .onnx file" in text and "A WORKLOAD is a .toml file" in text
+    assert "rnnoise" in text
+    assert ("--aar" in text) == (command in ("build", "generate"))
+    assert ("[MODEL... | WORKLOAD]" in text) == (command != "tune")
+
+
+@pytest.mark.parametrize(
+    "file, data, words",
+    [
+        ("net.pt", b"PK\x03\x04\x80", "PyTorch file.*torch.onnx.export"),
+        ("net.PTH", b"\x80\x02" + bytes(5 << 20), "PyTorch file"),
+        ("net.pb", b"\x0a\xff", "TensorFlow graph.*tf2onnx"),
+        ("net.h5", b"\x89HDF\r\n", 'Keras model.*format="onnx"'),
+        ("net.ort", b"\x14\0\0\0ORTM", "onnxruntime's own format.*the .onnx file"),
+        ("net.tflite", b"\x1c\0\0\0TFL3", "LiteRT.*--tflite"),
+        ("renamed.onnx", b"\x1c\0\0\0TFL3", "LiteRT.*--tflite"),
+        ("net", b"PK\x03\x04\x80", "zip archive"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_another_frameworks_model_is_named_with_the_way_to_export_it(tmp_path, file, data, words):
+    (path := tmp_path / file).write_bytes(data)
+    for command in (["inspect"], ["build", "--target", "x86", "-o", tmp_path / "out"]):
+        assert re.search(words, cli(*command, path, status=2).stderr)
+    with pytest.raises(InputError, match=words):
+        mg.compile(path)
+
+
+def test_no_binary_file_is_to_be_saved_as_text(tmp_path):
+    (path := tmp_path / "weights.bin").write_bytes(b"\xcd\xcc\0\0")
+    assert "holds binary data" in cli("build", path, "--target", "x86", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    "keys, most",
+    [('type = "dense"\noutputs = 1', 133144), ('type = "gru"\nhidden = 1', 16000)],
+)
+def test_a_layer_that_int8_cannot_hold_is_refused(tmp_path, keys, most):
+    file, generate = tmp_path / "wide.toml", ("generate", "--target", "x86", "-o", tmp_path / "out")
+    text = f'format = 1\n[[layer]]\nname = "wide"\n{keys}\ninputs = '
+    for own, given in (("", "int8"), ('precision = "int8"', "f32")):
+        file.write_text(f"{text}{most + 1}\n{own}")
+        error = cli(*generate, file, "--precision", given, status=2).stderr
+        assert "'wide'" in error and f"at most {most}" in error
+    file.write_text(f'{text}{most + 1}\nprecision = "f16"')
+    cli(*generate, file, "--precision", "int8")
+    file.write_text(f"{text}{most}")
+    cli("verify", file, "--precision", "int8")
+
+
+def tuning_file(path, *keys):
+    entry = '[[entry]]\nabi = "{}"\ntier = "{}"\ncore = "generic"\nthreads = 3\n'
+    path.write_text("format = 1\n" + "".join(entry.format(*key) for key in keys))
+    return path
+
+
+def test_only_the_tuning_that_a_target_can_use_is_said_to_be_used(tmp_path):
+    def said(*tiers):
+        file = tuning_file(tmp_path / "tuning.toml", *(("x86", tier) for tier in tiers))
+        return cli("generate", "--target", "x86", "--tuning", file, "-o", tmp_path).stderr
+
+    assert said("avx512-vnni").startswith("Tuned on x86: nothing, since generic (avx512-vnni) is")
+    assert said("ssse3", "opencl").splitlines() == [
+        "Tuned on x86: generic (ssse3)",
+        "Not tuned on x86: generic (opencl) needs --opencl",
+    ]
+
+
+def test_python_takes_the_tuning_of_its_own_platform_and_warns_of_any_other(tmp_path):
+    code = "import warnings, mobilegemm as mg; warnings.simplefilter('error', UserWarning); "
+    code += "print(mg.tuned_threads())"
+    file = tuning_file(tmp_path / "tuning.toml", ("-".join(host_platform()), mg.isa()))
+    assert python(code, MOBILEGEMM_TUNING=file) == "3\n"
+    tuning_file(file, ("x86", "ssse3"))
+    for _ in ("cold", "warm"):
+        with pytest.raises(AssertionError, match="nothing for `host`: the tuning is for x86"):
+            python(code, MOBILEGEMM_TUNING=file)
+
+
+def test_running_out_of_memory_gives_a_message(monkeypatch, tmp_path):
+    monkeypatch.setattr(output, "write_files", lambda *_: bytearray(1 << 60))
+    assert "out of memory" in cli("build", "--target", "x86", "-o", tmp_path, status=1).stderr

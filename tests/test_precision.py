@@ -100,3 +100,24 @@ def test_a_workloads_library_holds_only_its_own_precision(precision, family):
     options = Options(workload=workload, precision=precision)
     units = library_sources(Recipe(load_target("arm64"), options)).units
     assert {f for f in ("f16", "i8", "q8") if f"{f}_neon.c" in units} == {family} - {None}
+
+
+@pytest.mark.parametrize("backend", ["cpu", "opencl"])
+@pytest.mark.parametrize("precision", ["f32", "f16", "int8"])
+def test_no_constructor_turns_a_finite_weight_into_infinity(precision, backend):
+    """Each refuses before it looks for a device."""
+    how, fine = {"precision": precision, "backend": backend}, np.ones((3, 1))
+    large = np.array([[1.0], [-1e39], [np.inf]])
+    makers = [
+        lambda: mg.Linear(large, **how),
+        lambda: mg.Linear(fine, large[:, 0], **how),
+        lambda: mg.GRU.from_onnx(large[None], fine[None], **how),
+        lambda: mg.GRU.from_keras(fine.T, large.T, **how),
+        lambda: mg.GRU.from_torch({"weight_ih": fine, "weight_hh": large}, **how),
+    ]
+    if precision != "f32":  # where a table keeps its own type
+        makers.append(lambda: mg.Embedding(large, **how))
+    for make in makers:
+        with pytest.raises(ValueError, match=r"holds -1e\+39, but float32 reaches only"):
+            make()
+    assert mg.Linear(large[2:], precision="f16")(np.ones(1, np.float32)) == np.inf

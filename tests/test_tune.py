@@ -135,7 +135,7 @@ def test_32_bit_code_is_tuned_only_on_cores_that_run_it(fake_times, plug_in, wor
 @pytest.mark.parametrize(
     "arguments, status, message",
     [
-        ("", 2, "Missing argument 'WORKLOAD'"),
+        ("", 2, "Missing argument '(MODEL... | WORKLOAD)'"),
         ("rnnoise --device qemu", 2, "not speeds"),
         ("rnnoise --target armeabi-v7a", 1, "not speeds"),
     ],

@@ -19,6 +19,9 @@ class _Group(click.Group):
         except (InputError, RunError, OSError) as error:
             click.echo(f"Error: {error}", err=True)
             ctx.exit(2 if isinstance(error, InputError) else 1)
+        except MemoryError:
+            click.echo("Error: out of memory. Free some, or give one --target at a time.", err=True)
+            ctx.exit(1)
 
 
 @click.group(
@@ -39,7 +42,7 @@ class _Group(click.Group):
 )
 @click.version_option(__version__)
 def main() -> None:
-    """Compile models and kernels into small, fast libraries for Android, and check and time them."""
+    """Compile models and kernels into small, fast Android libraries, and check and time them."""
     # Users' names may not fit the output's encoding, as when Windows redirects it to a file.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

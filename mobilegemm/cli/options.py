@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from mobilegemm.cli.model import MODEL_OPTIONS, read_models, with_options
+from mobilegemm.resources import WORKLOADS
 
 if TYPE_CHECKING:
     from mobilegemm.spec.recipe import Options
@@ -77,12 +78,12 @@ def _load_tuning(context: click.Context, option: click.Parameter, paths: tuple[P
 def _explain_unused(options: "Options", targets: Sequence["Target"]) -> None:
     if options.precision != "f32" and not options.workload:
         click.echo("Note: --precision applies to a WORKLOAD's layers, and none was given", err=True)
-    entries = options.tuning.entries
-    for target in targets if entries else ():
-        tuned = [f"{key.core} ({key.tier})" for key in entries if key.abi == target.name]
-        abis = ", ".join(sorted({key.abi for key in entries}))
-        found = ", ".join(tuned) or f"nothing, since the tuning is for {abis}"
+    for target in targets if options.tuning.entries else ():
+        used, unused = options.tuning.describe_use(target, options.opencl)
+        found = ", ".join(used) or f"nothing, since {'; '.join(unused)}"
         click.echo(f"Tuned on {target.name}: {found}", err=True)
+        if used and unused:
+            click.echo(f"Not tuned on {target.name}: {'; '.join(unused)}", err=True)
 
 
 # Each is a field of `Options`.
@@ -109,9 +110,6 @@ _BUILD_OPTIONS = {
     ),
     "cblas": click.option("--cblas", is_flag=True, help="Also export cblas_sgemm."),
     "opencl": click.option("--opencl", is_flag=True, help="Also hold the OpenCL back end."),
-    "aar": click.option(
-        "--aar", is_flag=True, help="Also make an Android archive, and for a model a Java class."
-    ),
     "name": click.option(
         "--name",
         default="mobilegemm",
@@ -120,7 +118,24 @@ _BUILD_OPTIONS = {
 }
 
 
-_sources_argument = click.argument("sources", nargs=-1, metavar="[MODEL... | WORKLOAD]")
+def _aar_option(hidden: bool) -> Callable[[Command], Command]:
+    text = "Also make an Android archive, and for a model a Java class."
+    return click.option("--aar", is_flag=True, hidden=hidden, help=text)
+
+
+_SOURCES_HELP = (
+    "A MODEL is an .onnx file, or a .toml file that lists several. A WORKLOAD is a .toml file that "
+    "lists layers by their sizes, or one that comes with mobilegemm: {shipped}."
+)
+
+
+def _sources_argument(command: Command, required: bool) -> Command:
+    """Click has no help for an argument, so this adds to the command's."""
+    shipped = ", ".join(sorted(path.stem for path in WORKLOADS.glob("*.toml")))
+    command.__doc__ = f"{command.__doc__}\n\n{_SOURCES_HELP.format(shipped=shipped)}"
+    names = "MODEL... | WORKLOAD"
+    metavar = f"({names})" if required else f"[{names}]"
+    return click.argument("sources", nargs=-1, required=required, metavar=metavar)(command)
 
 
 def _sources(values: dict[str, Any]) -> dict[str, Any]:
@@ -147,7 +162,7 @@ def source_options(command: Command) -> Command:
 
         return command(options=Options(**_sources(values)))
 
-    return _decorated(gather, [_sources_argument, *MODEL_OPTIONS.values()])
+    return _sources_argument(_decorated(gather, MODEL_OPTIONS.values()), required=False)
 
 
 def check_options(command: Command) -> Command:
@@ -167,14 +182,18 @@ def check_options(command: Command) -> Command:
     return _decorated(command, [data, frames])
 
 
-def build_options(command: Command) -> Command:
-    """Adds the files and the options that affect a build, and passes them as one `options`."""
+def build_options(command: Command, writes: bool = False, needs_sources: bool = False) -> Command:
+    """Adds the files and the options that affect a build, and passes them as one `options`.
+
+    Only a command that `writes` a build offers --aar. The rest take it, to run the same library.
+    """
 
     @functools.wraps(command)
     def gather(**values: Any) -> Any:
         from mobilegemm.spec.recipe import Options
+        from mobilegemm.toolchain.cache import in_use
 
-        names = [*_BUILD_OPTIONS, "backend", "data", "frames", "profile"]
+        names = [*_BUILD_OPTIONS, "aar", "backend", "data", "frames", "profile"]
         fields = {name: values.pop(name) for name in names if name in values} | _sources(values)
         fields["opencl"] |= fields.get("backend") == "opencl"
         for name in ("data", "frames", "profile"):
@@ -183,8 +202,8 @@ def build_options(command: Command) -> Command:
         options = Options(**fields)
         read_models(options)
         _explain_unused(options, values["targets"])
-        return command(options=options, **values)
+        with in_use():
+            return command(options=options, **values)
 
-    return _decorated(
-        gather, [_sources_argument, *MODEL_OPTIONS.values(), *_BUILD_OPTIONS.values()]
-    )
+    options = [*MODEL_OPTIONS.values(), *_BUILD_OPTIONS.values(), _aar_option(hidden=not writes)]
+    return _sources_argument(_decorated(gather, options), needs_sources)

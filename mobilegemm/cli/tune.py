@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -97,7 +98,7 @@ def _each_second(steps: Iterable[object]) -> Iterator[None]:
 )
 @click.option("--replace", is_flag=True, help="Tune again where FILE already has an entry.")
 @check_options
-@build_options
+@partial(build_options, needs_sources=True)
 def tune(
     targets: list[Target],
     devices: tuple[str, ...],
@@ -118,8 +119,6 @@ def tune(
     from mobilegemm.spec.tuning import Entry
 
     file = TuningFile(output)
-    if not (options.workload or options.models):
-        raise click.UsageError("Missing argument 'MODEL' or 'WORKLOAD'.")
     if any(device.partition(":")[0] == "qemu" for device in devices):
         raise InputError("an emulator's times are not speeds; tune with --device adb or host")
     file.read()  # so that a file that can't be used is refused before any work

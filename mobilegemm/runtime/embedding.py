@@ -14,6 +14,7 @@ from mobilegemm.runtime.arrays import Array
 from mobilegemm.runtime.embedding_rules import MODES, checked_ids, checked_offsets
 from mobilegemm.runtime.layer import Layer, choice, constant, wants_opencl
 from mobilegemm.runtime.library import Library
+from mobilegemm.spec.checks import as_float32
 from mobilegemm.spec.precisions import ELEMENTS, require_halves
 
 _AS_IT_IS = -1
@@ -27,10 +28,7 @@ def _converted(library: Library, weight: Array, precision: str) -> Table:
     scales, fits = np.empty(len(weight), np.float32), ctypes.c_int()
     step = max(_BLOCK // max(columns, 1), 1)
     for first in range(0, len(weight), step):
-        given = weight[first : first + step]
-        if precision == "f16" and given.itemsize > 4:
-            require_halves("weight", given)  # float32 may hold it only as infinity
-        block = np.require(given, np.float32, ["C", "A"])
+        block = np.require(as_float32("weight", weight[first : first + step]), None, ["C", "A"])
         library.call(
             "mg_embedding_convert",
             *(block.ctypes.data, len(block), columns, constant("precision", precision, ELEMENTS)),

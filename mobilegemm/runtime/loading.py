@@ -1,6 +1,7 @@
 """Opening a host library that `mobilegemm build` wrote."""
 
 import re
+import struct
 from pathlib import Path
 
 from mobilegemm.runtime.library import Library
@@ -19,10 +20,34 @@ def _library_in(folder: Path) -> Path:
     return found[0]
 
 
+def _is_cut_short(data: bytes) -> bool:
+    """Of an ELF file, which the system would map all the same, and crash on.
+
+    Its last bytes describe its last section, and are zeros in a copy that was sized before it was
+    filled. A file with no such table must at least hold its segments.
+    """
+    if not data.startswith(b"\x7fELF"):
+        return False
+    wide = data[4:5] == b"\x02"
+    try:
+        segments, sections, segment_size, segment_count, section_size, section_count = (
+            struct.unpack_from("<32x2Q6x4H" if wide else "<28x2I6x4H", data)
+        )
+        places = (segments + index * segment_size for index in range(segment_count))
+        ends = [sum(struct.unpack_from("<8xQ16xQ" if wide else "<4xI8xI", data, x)) for x in places]
+    except (struct.error, OverflowError):
+        return True
+    end = sections + section_count * section_size
+    unfilled = section_count > 0 and not any(data[end - section_size : end])
+    return not ends or max(end, *ends) > len(data) or unfilled
+
+
 def open_library(path: Path) -> Library:
     if path.is_dir():
         path = _library_in(path)
     data = path.read_bytes()
+    if _is_cut_short(data):
+        raise ValueError(f"{path} is cut short; copy or build it again")
     # The prefix is read from the exported names, so a file that was renamed still opens.
     prefixes = set(re.findall(rb"\0_?([A-Za-z]\w*)_tier_selected\0", data))
     if not prefixes:

@@ -33,11 +33,20 @@ def checked_input(name: str, value: object, *dtypes: DTypeLike) -> Array:
     return array if array.flags.aligned else array.copy()
 
 
+def as_float32(name: str, weights: Array) -> NDArray[np.float32]:
+    """Refuses a finite value that would become infinity."""
+    with np.errstate(over="ignore"):
+        narrow = weights.astype(np.float32, copy=False)
+    if weights.itemsize > 4 and (beyond := weights[np.isinf(narrow) & np.isfinite(weights)]).size:
+        raise ValueError(f"{name} holds {beyond[0]}, but float32 reaches only 3.4e+38")
+    return narrow
+
+
 def float_weights(name: str, value: object, *shape: int | str) -> NDArray[np.float32]:
     """Weights as float32. `shape` gives each axis's extent, or a name where any will do."""
     array = checked_input(name, value, np.float32, np.float64)
     require_shape(name, array, *shape)
-    return array.astype(np.float32, copy=False)
+    return as_float32(name, array)
 
 
 def require_shape(name: str, array: Array, *shape: int | str) -> None:

@@ -1,5 +1,6 @@
 """Reading the TOML files that users write."""
 
+import codecs
 import re
 import tomllib
 from pathlib import Path
@@ -28,6 +29,8 @@ def read_toml(path: Path, kind: str) -> dict[str, Any]:
             data = file.read(MOST_BYTES + 1)
     except OSError as error:
         raise InputError(f"{path}: cannot read this {kind}: {error.strerror}") from None
+    if b"\0" in data and not data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise InputError(f"{path} holds binary data, but a {kind} is TOML text in UTF-8")
     if len(data) > MOST_BYTES:
         raise InputError(f"{path}: a {kind} can be at most {MOST_BYTES >> 20} MB")
     try:

@@ -44,6 +44,10 @@ class Options:
             )
         if self.name.lower() in _SYSTEM_NAMES.split():
             raise InputError(f"--name {self.name!r} is taken by the system; choose another")
+        for layer in self.workload.layers if self.workload else ():
+            int8 = isinstance(layer, WeightedLayer) and self.precision_of(layer) == "int8"
+            if int8 and (mistake := layer.beyond_int8()):
+                raise InputError(f'layer {layer.name!r}: {mistake}; give it `precision = "f16"`')
         names = [model.name for model in self.models]
         if repeated := [name for name in names if names.count(name) > 1]:
             raise InputError(f"two models are named {repeated[0]!r}; rename one of the files")

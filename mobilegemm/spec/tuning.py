@@ -11,6 +11,7 @@ from msgspec import Meta, Struct, structs
 
 from mobilegemm.errors import InputError
 from mobilegemm.spec.files import convert, read_toml
+from mobilegemm.spec.host import host_platform
 from mobilegemm.spec.isa import ISAS, Isa
 from mobilegemm.spec.target import Core, Pipeline, Schedule, Target, Word
 
@@ -95,6 +96,21 @@ class Tuning:
                     entries[key.tier, core] = structs.replace(entry, core=core)
         return list(entries.values())
 
+    def describe_use(self, target: Target, opencl: bool) -> tuple[list[str], list[str]]:
+        """The entries that a build of this target uses, and why it can't use its others."""
+        used = [f"{entry.core} ({entry.tier})" for entry in self.for_cpus(target)]
+        unused = []
+        for key in sorted(key for key in self.entries if key.abi == target.name):
+            if key.tier == "opencl" and opencl:
+                used.append(f"{key.core} (opencl)")
+            elif key.tier not in target.tiers:
+                reason = "needs --opencl" if key.tier == "opencl" else "is for a tier that it lacks"
+                unused.append(f"{key.core} ({key.tier}) {reason}")
+        if not used and not unused:
+            abis = ", ".join(sorted({key.abi for key in self.entries})) or "no target"
+            unused.append(f"the tuning is for {abis}")
+        return used, unused
+
     def with_cores(self, target: Target) -> Target:
         """The target, able to recognize the tuned cores that it had no name for."""
         cores = dict(target.cores)
@@ -166,6 +182,13 @@ def read_tuning(path: Path) -> Tuning:
     return Tuning(entries)
 
 
+def _also_for_host(tuning: Tuning) -> Tuning:
+    """`host` is another name for the target of this machine's platform, such as linux-x86_64."""
+    own = (e for key, e in tuning.entries.items() if key.abi == "-".join(host_platform()))
+    return Tuning({e.key: e for e in (structs.replace(e, abi="host") for e in own)}) | tuning
+
+
 def load_tuning(paths: Iterable[Path]) -> Tuning:
     """Where files have an entry for the same key, the last one's counts."""
-    return Tuning({key: e for path in paths for key, e in read_tuning(path).entries.items()})
+    files = (_also_for_host(read_tuning(path)) for path in paths)
+    return Tuning({key: entry for file in files for key, entry in file.entries.items()})

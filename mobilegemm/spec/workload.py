@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 
 from mobilegemm.spec.checks import ActivationName
 from mobilegemm.spec.gru import Direction
-from mobilegemm.spec.precisions import Precision
+from mobilegemm.spec.precisions import MOST_INT8_GRU_FEATURES, MOST_INT8_INPUTS, Precision
 
 _Byte = Literal["uint8", "int8"]
 _Size = Annotated[int, Meta(ge=1, le=1 << 24)]
@@ -28,6 +28,10 @@ class _Layer(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, tag_
 
     def mistake(self) -> str | None:
         """Describes keys that contradict each other, if any do."""
+        return None
+
+    def beyond_int8(self) -> str | None:
+        """Describes a size that is too large for precision int8, if one is."""
         return None
 
 
@@ -86,6 +90,11 @@ class DenseLayer(_Layer, frozen=True, kw_only=True, tag="dense"):
         weights = self.inputs * self.outputs
         floats = weights + self.rows * (self.inputs + self.outputs)
         return Cost(4 * floats, 2 * self.rows * weights)
+
+    def beyond_int8(self) -> str | None:
+        if self.inputs > MOST_INT8_INPUTS:
+            return f"`inputs` is {self.inputs}, but int8 sums at most {MOST_INT8_INPUTS}"
+        return None
 
 
 class QGemmLayer(_Layer, frozen=True, kw_only=True, tag="qgemm"):
@@ -148,6 +157,15 @@ class GruLayer(_Layer, frozen=True, kw_only=True, tag="gru"):
     def mistake(self) -> str | None:
         if "sigmoid" not in self.gate_activation:
             return "`gate_activation` must be 'sigmoid' or 'hard_sigmoid', or random data diverges"
+        return None
+
+    def beyond_int8(self) -> str | None:
+        outputs = self.directions * self.hidden
+        if max(self.inputs, outputs) > MOST_INT8_GRU_FEATURES:
+            return (
+                f"it has {self.inputs} inputs and {outputs} outputs, "
+                f"but an int8 GRU may have at most {MOST_INT8_GRU_FEATURES} of each"
+            )
         return None
 
 

@@ -10,6 +10,7 @@ from msgspec import Meta, Struct, structs
 from mobilegemm.errors import InputError
 from mobilegemm.resources import WORKLOADS
 from mobilegemm.spec.files import convert, read_toml
+from mobilegemm.spec.foreign_models import refuse_foreign
 from mobilegemm.spec.model import ModelFile
 from mobilegemm.spec.model_files import MODEL_SUFFIXES, listed_models
 from mobilegemm.spec.workload import Layer, Workload
@@ -78,6 +79,8 @@ def shipped_workloads() -> list[str]:
 
 def _find(name: str) -> Path:
     path = Path(name)
+    if path.suffix.lower() not in MODEL_SUFFIXES:
+        refuse_foreign(path)
     if not path.is_file() and name in shipped_workloads():
         return WORKLOADS / f"{name}.toml"
     if not path.suffix and not path.exists():

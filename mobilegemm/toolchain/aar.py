@@ -7,19 +7,29 @@ import shutil
 import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 from mobilegemm import __version__
 from mobilegemm.codegen.model import java
 from mobilegemm.codegen.sources import render
 from mobilegemm.errors import InputError
+from mobilegemm.spec.recipe import Options
 from mobilegemm.spec.target import ANDROID_ABIS, Target
-from mobilegemm.toolchain.build import Build
 
 _MOST_DEFLATED = 8 << 20
 """A larger library is nearly all weights, which are slow to compress and shrink little."""
 _NDK = 27
 """Prefab requires one, but uses it only to choose among several libraries for one ABI."""
+
+
+class Archived(NamedTuple):
+    abi: str
+    triple: str
+    library: Path
+
+
+def header_path(name: str) -> str:
+    return f"prefab/modules/{name}/include/{name}.h"
 
 
 def check_targets(targets: Sequence[Target]) -> None:
@@ -32,8 +42,8 @@ def check_targets(targets: Sequence[Target]) -> None:
             )
 
 
-def _api_level(target: Target) -> int:
-    level = re.search(r"android(?:eabi)?(\d+)", target.triple)
+def _api_level(triple: str) -> int:
+    level = re.search(r"android(?:eabi)?(\d+)", triple)
     return int(level[1]) if level else 21
 
 
@@ -54,16 +64,16 @@ def _zip(file: IO[bytes], entries: Mapping[str, bytes | Path]) -> None:
                 shutil.copyfileobj(source, entry, 1 << 20)
 
 
-def _entries(libraries: Sequence[tuple[Build, Path]]) -> dict[str, bytes | Path]:
-    builds = [built for built, _ in libraries]
-    options = builds[0].recipe.options
+def _entries(
+    libraries: Sequence[Archived], options: Options, header: str
+) -> dict[str, bytes | Path]:
     name, module = options.name, f"prefab/modules/{options.name}"
     jar = io.BytesIO()
     _zip(jar, {"META-INF/MANIFEST.MF": b"Manifest-Version: 1.0\r\n\r\n"})
     manifest = render(
         "android/AndroidManifest.xml.j2",
         package=f"{java.PACKAGE}.lib{name}",
-        api=min(_api_level(built.recipe.target) for built in builds),
+        api=min(_api_level(library.triple) for library in libraries),
         opencl=options.opencl,
     )
     rules = render(
@@ -78,19 +88,17 @@ def _entries(libraries: Sequence[tuple[Build, Path]]) -> dict[str, bytes | Path]
             schema_version=2, name=name, version=__version__, dependencies=[]
         ),
         f"{module}/module.json": _json(export_libraries=[], android={}),
-        f"{module}/include/{name}.h": builds[0].sources.files[f"{name}.h"].encode(),
+        header_path(name): header.encode(),
     }
-    for built, library in libraries:
-        abi = built.recipe.target.name
+    for abi, triple, library in libraries:
         entries[f"jni/{abi}/{library.name}"] = library
         entries[f"{module}/libs/android.{abi}/{library.name}"] = library
         entries[f"{module}/libs/android.{abi}/abi.json"] = _json(
-            abi=abi, api=_api_level(built.recipe.target), ndk=_NDK, stl="none", static=False
+            abi=abi, api=_api_level(triple), ndk=_NDK, stl="none", static=False
         )
     return entries
 
 
-def write_aar(libraries: Sequence[tuple[Build, Path]], path: Path) -> None:
-    """Takes each ABI's build, with its shared library."""
+def write_aar(libraries: Sequence[Archived], options: Options, header: str, path: Path) -> None:
     with path.open("wb") as file:
-        _zip(file, _entries(sorted(libraries, key=lambda pair: pair[0].recipe.target.name)))
+        _zip(file, _entries(sorted(libraries), options, header))

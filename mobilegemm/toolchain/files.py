@@ -2,23 +2,30 @@
 
 import os
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import filelock
 
 from mobilegemm.errors import InputError
-from mobilegemm.toolchain.cache import cache_folder, digest
+from mobilegemm.toolchain.cache import cache_folder, digest, unwritable
 
 Content = bytes | bytearray | Path | Callable[[Path], None]
 """A file's bytes, a file to copy, or what writes it."""
 
 
-def lock_for(place: Path) -> filelock.BaseFileLock:
+@contextmanager
+def lock_for(place: Path) -> Iterator[None]:
     """For adding to what others may be adding to. It is in the cache, to leave no litter."""
     lock = cache_folder() / "locks" / digest(os.path.realpath(place))[:32]
-    lock.parent.mkdir(parents=True, exist_ok=True)
-    return filelock.FileLock(lock)
+    with ExitStack() as held:
+        try:
+            lock.parent.mkdir(parents=True, exist_ok=True)
+            held.enter_context(filelock.FileLock(lock))
+        except OSError as error:
+            raise unwritable(error) from error
+        yield
 
 
 def require_plain(path: Path) -> None:
@@ -27,8 +34,18 @@ def require_plain(path: Path) -> None:
         raise InputError(f"cannot write {path}: it is not a plain file. Move it, or change -o.")
 
 
-def write_files(folder: Path, files: Mapping[str, Content]) -> None:
-    """Writes every file beside its place before replacing any, so a failure keeps the old ones."""
+def _remove(folder: Path, name: str) -> None:
+    """With the folders that this empties. A name from a manifest can't lead out of `folder`."""
+    path = Path(name)
+    if not path.anchor and ".." not in path.parts:
+        (folder / path).unlink(missing_ok=True)
+        with suppress(OSError):
+            for parent in path.parents[:-1]:
+                (folder / parent).rmdir()
+
+
+def write_files(folder: Path, files: Mapping[str, Content], stale: Iterable[str] = ()) -> None:
+    """Writes every file beside its place before changing any, so a failure keeps the old ones."""
     drafts: dict[Path, Path] = {}
     try:
         for name, data in files.items():
@@ -42,6 +59,8 @@ def write_files(folder: Path, files: Mapping[str, Content]) -> None:
                 data(drafts[path])
             else:
                 drafts[path].write_bytes(data)
+        for name in stale:
+            _remove(folder, name)
         for path, draft in drafts.items():
             draft.replace(path)
     except OSError as error:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 
@@ -29,8 +30,22 @@ def _tuning_text(path: Path) -> bytes:
 
 
 def _tuning_files() -> list[Path]:
+    """Warns if they have nothing for this machine. The cache keeps that verdict for warm starts."""
     names = os.environ.get("MOBILEGEMM_TUNING", "").split(os.pathsep)
-    return [Path(name).expanduser() for name in names if name]
+    files = [Path(name).expanduser() for name in names if name]
+
+    def explain(entry: Path) -> None:
+        from mobilegemm.spec.target import host_target
+        from mobilegemm.spec.tuning import load_tuning
+
+        used, unused = load_tuning(files).describe_use(host_target(), opencl=True)
+        (entry / "unused").write_bytes(b"" if used else "; ".join(unused).encode())
+
+    if files:
+        entry = cached(digest(fingerprint(), "tuning", *map(_tuning_text, files)), explain)
+        if reason := (entry / "unused").read_bytes().decode():
+            warnings.warn(f"MOBILEGEMM_TUNING has nothing for `host`: {reason}", stacklevel=1)
+    return files
 
 
 def host_library(opencl: bool = False) -> Path:

@@ -17,6 +17,10 @@ def class_name(options: Options) -> str:
     return f"{camel_case(options.name)}Model"
 
 
+def java_path(options: Options) -> str:
+    return f"java/{PACKAGE}/{class_name(options)}.java"
+
+
 def java_files(options: Options) -> dict[str, str]:
     """The class's source by its path in a build's folder, if the build has one."""
     if not (options.aar and options.models):
@@ -37,4 +41,4 @@ def java_files(options: Options) -> dict[str, str]:
         api=whole_api(),
         library=library,
     )
-    return {f"java/{PACKAGE}/{name}.java": source}
+    return {java_path(options): source}

@@ -144,8 +144,8 @@ class Saturated:
     precision: str = "f32"
 
     def __call__(self, job: Job, rng: np.random.Generator) -> None:
-        large = [200, 1e9, 1e30, np.finfo(np.float32).max, np.inf]
-        bias, context = np.array([*large, *np.negative(large), np.nan] * 3, "f4"), job.context()
+        large = np.array([200, 1e9, 1e30, np.finfo(np.float32).max, np.inf], np.float32)
+        bias, context = np.array([*large, *-large, np.nan] * 3, "f4"), job.context()
         x, y = np.ones((1, 8), np.float32), np.zeros((1, len(bias)), np.float32)
         weights = {
             "outputs": len(bias),

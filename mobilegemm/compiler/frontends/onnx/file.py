@@ -17,6 +17,7 @@ from mobilegemm.compiler.frontends.ports import Port, Ports
 from mobilegemm.compiler.limits import require_size
 from mobilegemm.errors import InputError
 from mobilegemm.spec.checks import Array
+from mobilegemm.spec.foreign_models import refuse_foreign
 from mobilegemm.spec.model import MOST_FILE_BYTES
 from mobilegemm.spec.text import printable
 
@@ -172,5 +173,6 @@ def _parse(path: Path) -> onnx.ModelProto:
         model = onnx.ModelProto()
     # The operator sets come last, so a file that was cut between two fields lacks them.
     if not model.HasField("graph") or not model.opset_import:
+        refuse_foreign(path)
         raise InputError(f"{path} is not an ONNX model, or is cut short; export or copy it again")
     return model

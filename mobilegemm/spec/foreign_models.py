@@ -1,0 +1,82 @@
+"""Recognizing the model files of other frameworks, and saying how to get ONNX from each."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from mobilegemm.errors import InputError
+
+
+class _Format(NamedTuple):
+    kind: str
+    suffixes: str
+    advice: str
+    magic: bytes = b""
+    offset: int = 0
+
+
+_TF2ONNX = "python -m tf2onnx.convert"
+_FORMATS = (
+    _Format(
+        "a PyTorch file",
+        ".pt .pth .pt2 .ptl .ckpt",
+        'load it into its model, and call `torch.onnx.export(model, inputs, "model.onnx")`',
+    ),
+    _Format(
+        "a TensorFlow graph",
+        ".pb",
+        f"run `{_TF2ONNX} --saved-model FOLDER --output model.onnx`, or for a frozen graph use "
+        "--graphdef with --inputs and --outputs. If it is ONNX already, rename it to end in .onnx",
+    ),
+    _Format(
+        "a Keras model",
+        ".h5 .hdf5 .keras",
+        'load it with Keras 3.8 or later, and call `model.export("model.onnx", format="onnx")`',
+        b"\x89HDF",
+    ),
+    _Format(
+        "in onnxruntime's own format",
+        ".ort",
+        "use the .onnx file that it was converted from",
+        b"ORTM",
+        4,
+    ),
+    _Format(
+        "a LiteRT (TensorFlow Lite) model",
+        ".tflite .lite",
+        f"run `{_TF2ONNX} --tflite FILE --output model.onnx`",
+        b"TFL3",
+        4,
+    ),
+    _Format(
+        "a zip archive, as PyTorch and Keras save them",
+        "",
+        "load it in its framework, and export it from there",
+        b"PK\x03\x04",
+    ),
+    _Format(
+        "in another framework's format",
+        ".safetensors .gguf .pte .mlmodel .mlpackage .pdmodel .pdiparams .caffemodel .npz .pkl",
+        "load it in the framework that trained it, and export it from there",
+    ),
+)
+
+
+def _start(path: Path) -> bytes:
+    """A pipe is left unread, since it can be read only once."""
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return file.read(8)
+    return b""
+
+
+def refuse_foreign(path: Path) -> None:
+    """Goes by the suffix, and then by the first bytes. A file that is missing is not refused."""
+    start = _start(path)
+    suffix = ".pb" if (path / "saved_model.pb").is_file() else path.suffix.lower()
+    found = [x for x in _FORMATS if suffix in x.suffixes.split() and path.exists()]
+    found += [x for x in _FORMATS if x.magic and start.startswith(x.magic, x.offset)]
+    if found:
+        kind, advice = found[0].kind, found[0].advice
+        raise InputError(f"{path} is {kind}, but mobilegemm reads ONNX. To get that, {advice}")
