@@ -9,8 +9,7 @@ from benchmarks.harness import Contender, Report
 from benchmarks.shapes import DENSE
 from mobilegemm.reference import gemm as reference
 from mobilegemm.runtime.arrays import element_strides
-from mobilegemm.runtime.native import check
-from mobilegemm.runtime.opencl.stacks import Shape, Strides
+from mobilegemm.runtime.native import check, struct
 
 
 def ours(a: Floats, b: Floats) -> Contender:
@@ -18,11 +17,11 @@ def ours(a: Floats, b: Floats) -> Contender:
     (m, k), n = a.shape, b.shape[1]
     right = mg.asarray(b, "opencl") if b.flags.c_contiguous else mg.asarray(b.T, "opencl").T
     tensors = (mg.asarray(a, "opencl"), right, mg.full((m, n), 0, "opencl"))
-    x, y, c = ((t.view(), Strides(*element_strides(t.layout))) for t in tensors)
+    x, y, c = ((t.view(), struct("mg_strides")(*element_strides(t.layout))) for t in tensors)
     context = type(right.device.context).from_buffer_copy(right.device.context)
     context.wait = True
     gemm = right.device.library.function("mg_cl_gemm")
-    arguments = (Shape(m, n, k, 1, 1), 1.0, *x, *y, 0.0, *c, context)
+    arguments = (struct("mg_shape")(m, n, k, 1, 1), 1.0, *x, *y, 0.0, *c, context)
     return Contender(lambda: check(gemm(*arguments)), lambda: tensors[2].numpy())
 
 
