@@ -35,6 +35,7 @@ from mobilegemm.spec.pipelines import RULES
 from mobilegemm.spec.recipe import Options, Recipe
 from mobilegemm.spec.target import Target, load_target
 from mobilegemm.toolchain.build import build
+from mobilegemm.toolchain.cache import in_use
 
 _MOST_DRAWN = 1 << 21
 """Multiply-adds, which keeps each count under a second."""
@@ -179,4 +180,5 @@ def drawn(targets: tuple[str, ...], cases: int, shown: int) -> None:
 
 
 if __name__ == "__main__":
-    main()
+    with in_use():
+        main()

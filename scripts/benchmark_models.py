@@ -19,6 +19,7 @@ from benchmarks.models.trials import Worker, prepare
 import mobilegemm as mg
 from mobilegemm.cli.output import print_table
 from mobilegemm.spec.model import ModelFile
+from mobilegemm.toolchain.cache import in_use
 
 RUNTIMES = {
     "onnxruntime": "onnxruntime",
@@ -136,4 +137,5 @@ def time_calls(files: list[ModelFile], build_only: bool) -> None:
 
 
 if __name__ == "__main__":
-    main()
+    with in_use():
+        main()

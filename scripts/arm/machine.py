@@ -115,6 +115,11 @@ class Machine:
     def call(self, address: int, *arguments: int) -> int:
         for register, value in zip(self._arguments, arguments, strict=False):
             self.cpu.reg_write(register, value)
+        for index, value in enumerate(arguments[4:]):
+            if self.arch == "aarch64":
+                self.cpu.reg_write(getattr(arm64_const, f"UC_ARM64_REG_X{4 + index}"), value)
+            else:
+                self.write(_STACK_TOP - 64 + 4 * index, self.word.pack(value))
         self.cpu.reg_write(self._stack, _STACK_TOP - 64)
         self.cpu.reg_write(self._link, _RETURN)
         self.cpu.emu_start(address, _RETURN)

@@ -46,6 +46,8 @@ class _Peers:
         for name, count in self.wheels.counts(trial).items():
             call = 0 if with_call else self._calls[name.partition(",")[0]]
             found.setdefault(WAYS[name].runtime, []).append(count - call)
+        if not found:
+            raise click.ClickException(f"no runtime ran the model in {trial.folder} on arm64")
         return {runtime: min(counts) for runtime, counts in found.items()}
 
 

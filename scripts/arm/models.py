@@ -77,7 +77,7 @@ class ArmModel:
         succeed("mg_model_create", 0, cell)
         (model,) = machine.word.unpack(machine.read(cell, machine.word.size))
         return Call(
-            lambda: succeed("mg_model_call", model, 0, arrays, 0),
+            lambda: succeed("mg_model_call", model, 0, 0, arrays, 0),
             lambda name, x: machine.write(places[name], x.tobytes()),
             lambda name: np.frombuffer(machine.read(places[name], sizes[name]), ports[name].dtype),
         )
