@@ -147,10 +147,12 @@ class _Writer:
                 _BYTES_FOR_EACH_COST * call.cost / math.prod(x.extent for x in loops)
             )
             work = " * ".join([f"{weight!s}f", *(f"({self._size(loop.count)})" for loop in loops)])
-            lines.add(
-                f"mg_share_out(call->context, {self._size(call.pieces)}, {work}, "
-                f"{function.name}_share,\n    (const intptr_t[]){{{packed}}});"
-            )
+            with lines.block():  # so that every such call reuses the same stack
+                lines.add(f"const intptr_t arguments[] = {{{packed}}};")
+                lines.add(
+                    f"mg_share_out(call->context, {self._size(call.pieces)}, {work}, "
+                    f"{function.name}_share, arguments);"
+                )
         else:
             lines.add(f"{function.name}({', '.join(arguments)});")
         if nest.out.buffer.role == "fault":
