@@ -70,7 +70,12 @@ class ProductLoops:
         ]
 
         def text(place: Place) -> str:
-            found = {"a": a.address(place), "b": b.address(place), "fields": fields}
+            found: dict[str, object] = {
+                "a": a.address(place),
+                "b": b.address(place),
+                "fields": fields,
+            }
+            found["has_rest"] = asm is not None or depth % unroll  # gcc warns of an idle loop
             return render(
                 "model/products.j2", tile=tile, vector=vector, asm=asm, from_tvm=from_tvm, **found
             )
