@@ -1,5 +1,6 @@
 """The TOML file that lists a library's models, with the options of each."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -37,7 +38,7 @@ def listed_models(path: Path, table: dict[str, Any]) -> list[ModelFile]:
     for number, keys in enumerate(convert(table, _File, path).model, 1):
         entry = convert(keys, _Entry, f"{path}: model {number}")
         try:
-            file = path.parent / Path(entry.file).expanduser()
+            file = path.parent / os.path.expanduser(entry.file)  # noqa: PTH111, as Path's raises
             models.append(ModelFile(file, *structs.astuple(entry)[1:]))
         except InputError as error:
             raise InputError(f"{path}: model {number}: {error}") from None
