@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import onnx
-from onnx import AttributeProto, helper, numpy_helper, shape_inference
+from onnx import AttributeProto, helper, numpy_helper, shape_inference, version_converter
 
 from mobilegemm.compiler.builder import Builder
 from mobilegemm.compiler.errors import UnsupportedError
@@ -14,6 +14,15 @@ from mobilegemm.spec.checks import Array
 
 _STEPS_FOR_EACH_ELEMENT = 16
 """onnx's evaluator is plain Python in places, so its work counts for more."""
+
+
+def _at_newest_opset(model: onnx.ModelProto) -> onnx.ModelProto:
+    """onnx's evaluator knows only the newest meaning of many operators."""
+    node, opsets = model.graph.node[0], {x.domain: x.version for x in model.opset_import}
+    newest = onnx.defs.get_schema(node.op_type, node.domain).since_version
+    if node.domain or opsets[""] >= newest:
+        return model
+    return version_converter.convert_version(model, newest)
 
 
 def fold_unlisted(
@@ -49,16 +58,16 @@ def fold_unlisted(
         opset_imports=[helper.make_opsetid(*entry) for entry in opsets.items()],
     )
     try:
-        typed = shape_inference.infer_shapes(model, strict_mode=True).graph.output
+        model = shape_inference.infer_shapes(model, strict_mode=True)
     except shape_inference.InferenceError as error:
         raise ValueError(error) from None
-    for value in typed:
+    for value in model.graph.output:
         shape = [axis.dim_value for axis in value.type.tensor_type.shape.dim]
         require_size(shape, MOST_WEIGHTS)
         b.spend(_STEPS_FOR_EACH_ELEMENT * int(np.prod(shape)))
     try:
-        found = list(ReferenceEvaluator(model).run(None, {}))
-    except (RuntimeError, ImportError, AssertionError) as error:
+        found = list(ReferenceEvaluator(_at_newest_opset(model)).run(None, {}))
+    except (RuntimeError, ImportError, AssertionError, version_converter.ConvertError) as error:
         raise UnsupportedError(f"onnx can't evaluate it: {error!s:.200}") from None
     if not all(isinstance(value, np.ndarray | np.generic) for value in found):
         raise UnsupportedError("this operator is not supported")
