@@ -128,21 +128,48 @@ MG_INLINE vf vf_atan(vf x) {
   return vf_signed_by(vf_select(beyond, 1.57079633f - p, p), x);
 }
 
-/* ---- Those that need doubles on the way ---- */
+/* ---- Those that need doubles for some arguments ---- */
 
 typedef double vd __attribute__((vector_size(2 * sizeof(vf))));
 
 /* Adding and then taking away this rounds a double below 2^51 to a whole number. */
 #define WHOLE_DOUBLE 0x1.8p52
 
-/* The sine of so many turns more than x. Its error is about 1e-7 + 2e-16 |x|. */
-MG_INLINE vf vf_turned_sine(vf x, double more) {
-  vd turns = __builtin_convertvector(x, vd) * 0.15915494309189535 + more;
+MG_INLINE bool vi_any(vi mask) {
+  vf lanes = (vf)(mask & 1);
+#define EITHER(a, b) (vf)((vi)(a) | (vi)(b))
+  VF_FOLD_LANES(lanes, EITHER);
+#undef EITHER
+  return ((vi)lanes)[0];
+}
+
+/* The angle within a quarter of a turn of 0 whose sine is that of x and so many half turns more. */
+MG_INLINE vf vf_near_angle(vf x, float more) {
+  /* Adding 1.5 * 2^23 rounds to an integer, and leaves its parity in the lowest bit. */
+  const vf rounder = vf_all(0x1.8p23f), biased = vf_madd(vf_all(more), x, vf_all(0.318309886f)) + rounder;
+  const vf halves = biased - rounder - more;
+  /* Pi is in three parts, of which the first two are short enough for exact products. */
+  vf angle = vf_madd(x, halves, vf_all(-0x1.92p1f));
+  angle = vf_madd(angle, halves, vf_all(-0x1.fb4p-11f));
+  angle = vf_madd(angle, halves, vf_all(-0x1.4442d2p-23f));
+  return vf_signed_by(angle, (vf)((vu)biased << 31));
+}
+
+/* The same, for an x of any size. */
+MG_INLINE vf vf_far_angle(vf x, float more) {
+  vd turns = __builtin_convertvector(x, vd) * 0.15915494309189535 + 0.5 * more;
   turns -= turns + WHOLE_DOUBLE - WHOLE_DOUBLE;
-  /* Half a turn either way flips the sign, and leaves at most a quarter of a turn. */
   const vd halves = turns + turns + WHOLE_DOUBLE - WHOLE_DOUBLE;
   const vd angle = (turns - halves * 0.5) * (6.283185307179586 - 12.566370614359172 * halves * halves);
-  const vf r = vf_clamp(__builtin_convertvector(angle, vf), -1.6f, 1.6f), s = r * r;
+  return vf_clamp(__builtin_convertvector(angle, vf), -1.6f, 1.6f);
+}
+
+/* The sine of so many half turns more than x. Its error is within 2e-7 + 3e-16 |x|. */
+MG_INLINE vf vf_turned_sine(vf x, float more) {
+  const vi far = vf_abs(x) > 4096.0f;
+  vf r = vf_near_angle(x, more);
+  if (vi_any(far)) r = vf_select(far, vf_far_angle(x, more), r);
+  const vf s = r * r;
   vf series = vf_madd(vf_all(-1.0f / 39916800), s, vf_all(1.0f / 6227020800.0f));
   series = vf_madd(vf_all(1.0f / 362880), s, series);
   series = vf_madd(vf_all(-1.0f / 5040), s, series);
@@ -152,13 +179,16 @@ MG_INLINE vf vf_turned_sine(vf x, double more) {
 }
 
 MG_INLINE vf vf_sin(vf x) { return vf_turned_sine(x, 0); }
-MG_INLINE vf vf_cos(vf x) { return vf_turned_sine(x, 0.25); }
+MG_INLINE vf vf_cos(vf x) { return vf_turned_sine(x, 0.5f); }
 
-/* With the sign of a. It is exact while the quotient is below 2^29. */
+/* Exact, and with the sign of a. Each round takes 28 bits of the quotient, so that its product fits. */
 MG_INLINE vf vf_remainder(vf a, vf b) {
   const vf size = vf_abs(a), unit = vf_abs(b);
-  const vd whole = __builtin_convertvector(size, vd), each = __builtin_convertvector(unit, vd);
-  const vf rest = __builtin_convertvector(whole - (whole / each + WHOLE_DOUBLE - WHOLE_DOUBLE) * each, vf);
+  const vd each = __builtin_convertvector(unit, vd);
+  vd left = __builtin_convertvector(size, vd);
+  for (double scale = vi_any(size > unit * 0x1p28f) ? 0x1p252 : 1; scale >= 1; scale *= 0x1p-28)
+    left -= (left / (each * scale) + WHOLE_DOUBLE - WHOLE_DOUBLE) * (each * scale);
+  const vf rest = __builtin_convertvector(left, vf);
   return vf_select(size < unit, a, vf_signed_by(vf_select(rest < 0.0f, rest + unit, rest), a));
 }
 
