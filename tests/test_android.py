@@ -10,11 +10,13 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from compiler.running import streamed
+from compiler.sketch import TAGGER_STATES, Sketch, dense_model, tagger
 from elf_checks import check_android_library
-from onnx_models import dense_model, every_kind, node, on_onnxruntime, quick_host, save
-from support import ROOT, cli, normal, run
+from support import ROOT, cli, normal, quick_host, run
 
 import mobilegemm as mg
+from mobilegemm.spec.model import ModelFile
 
 EXAMPLE = ROOT / "examples" / "stream"
 
@@ -52,9 +54,9 @@ def test_the_archive_follows_prefabs_layout(tmp_path):
     }
     assert json.loads(archive.read(f"{module}/module.json"))["export_libraries"] == []
     assert archive.read(f"{module}/include/net.h") == (tmp_path / "include" / "net.h").read_bytes()
-    natives = {
-        f"Java_mobilegemm_NetModel_native{x}" for x in ("Create", "Destroy", "Run", "Explain")
-    }
+    source = (tmp_path / "java" / "mobilegemm" / "NetModel.java").read_text()
+    methods = re.findall(r"static native \w+ (\w+)\(", source)
+    natives = {f"Java_mobilegemm_NetModel_{method}" for method in methods}
     for abi in abis:
         library, libs = tmp_path / abi / "libnet.so", f"{module}/libs/android.{abi}"
         check_android_library(library, abi, "net", also=natives)
@@ -69,7 +71,7 @@ def test_the_archive_follows_prefabs_layout(tmp_path):
 
 def test_the_general_library_gets_an_archive_for_c(tmp_path):
     result = cli("build", "--target", "arm64", "--aar", "-o", tmp_path)
-    assert "Only a build from an .onnx file has a Java class" in result.stdout
+    assert "Only a build from a model has a Java class" in result.stdout
     assert (
         "jni/arm64-v8a/libmobilegemm.so" in zipfile.ZipFile(tmp_path / "mobilegemm.aar").namelist()
     )
@@ -81,65 +83,77 @@ def test_an_archive_needs_targets_named_after_abis(tmp_path):
     assert "set `name`" in result.stderr
 
 
-def test_the_java_class_runs_and_refuses_bad_buffers(need, tmp_path):
-    model = every_kind(tmp_path / "m.onnx")
-    cli(
-        "build",
-        model,
-        "--target",
-        quick_host(tmp_path),
-        "--aar",
-        "--name",
-        "every_kind",
-        "-o",
-        tmp_path,
-    )
-    compile_java(need, tmp_path, ROOT / "tests" / "java" / "Use.java")
-    library_path = f"-Djava.library.path={tmp_path / 'host'}"
-    printed = run(need("java"), "-Xcheck:jni", library_path, "-cp", tmp_path, "Use")
-    assert "in native method" not in printed
+def run_java(need, classes, library, name):
+    library_path = f"-Djava.library.path={library / 'host'}"
+    return run(need("java"), "-Xcheck:jni", library_path, "-cp", classes, name)
 
-    layers, x = mg.load(tmp_path).layers, (np.arange(180, dtype=np.float32) / 100).reshape(6, 3, 10)
-    expected = {
-        "gru": layers["gru"](np.concatenate([x, x[:1]]))[0][-1],
-        "both": layers["both"](x, lengths=[6, 1, 4])[0],
-        "fc": layers["fc"](x[0, :2]),
-        "words": layers["words"]([0, -1]),
-        "dynamic": layers["dynamic"](np.eye(10, dtype=np.uint8)[4] * 200, x_zero=131),
-    }
-    lines = {name: values for name, *values in map(str.split, printed.splitlines())}
-    for name, values in expected.items():
-        np.testing.assert_allclose(np.array(lines[name], float), values.ravel(), atol=1e-5)
+
+def test_the_java_class_runs_and_refuses_bad_buffers(need, tmp_path):
+    file, options = tagger(tmp_path / "m.onnx"), ("--aar", "--name", "my_tagger", "-o", tmp_path)
+    cli("build", file.path, *TAGGER_STATES, "--target", quick_host(tmp_path), *options)
+    compile_java(need, tmp_path, ROOT / "tests" / "java" / "Use.java")
+    printed = run_java(need, tmp_path, tmp_path, "Use")  # any warning of the JVM's is there too
+
+    frame = {"ids": np.array([4, -1]), "x": np.arange(6, dtype=np.float32).reshape(1, 1, 6)}
+    start = {"h": np.zeros((1, 1, 20), np.float32), "calls": np.zeros(1, np.int64)}
+    expected = [outputs["scores"].ravel() for outputs in streamed(file, start, [frame] * 3)]
+    np.testing.assert_allclose(list(map(json.loads, printed.splitlines())), expected, atol=1e-5)
+
+
+def java_app(folder, statement):
+    main = f"public static void main(String[] x) {{ {statement}; }}"
+    (folder / "App.java").write_text(f"public class App {{ {main} }}")
+    return folder / "App.java"
+
+
+def test_a_class_from_another_build_is_refused_as_it_loads(need, tmp_path):
+    for name, outputs in (("old", 4), ("new", 400)):
+        model = dense_model(tmp_path / "m.onnx", normal(3, outputs))
+        cli("build", model, "--target", quick_host(tmp_path), "--aar", "-o", tmp_path / name)
+    old, new = tmp_path / "old", tmp_path / "new"
+    call = "new mobilegemm.MobilegemmModel().run(new float[3], new float[4])"
+    compile_java(need, old, java_app(tmp_path, call))
+    assert run_java(need, old, old, "App") == ""
+    with pytest.raises(AssertionError, match=r"UnsatisfiedLinkError.*from different builds"):
+        run_java(need, old, new, "App")
+    with pytest.raises(AssertionError, match="cannot find symbol"):
+        compile_java(need, new, java_app(tmp_path, call.replace(".run(", ".runFc(1, ")))
 
 
 HOSTILE = [
-    *("/a/b.0/MatMul", "a_b_0", "A.B.0", "ab0", "fc", "fc", "fc_2", "层", "слой", "é", "int", "0"),
+    *("/a/b.0/MatMul", "a_b_0", "A.B.0", "ab0", "fc", "fc_2", "层", "слой", "é", "int", "0"),
     *('"); abort(); /*', "*/ int x; /*", "\\u002a\\u002f", "??/", "a\nb\0c", "{{ 7 * 7 }}", "\\"),
-    *("mg_gemm", "MG_OK", "mobilegemm.h", "@param <b>", "x" * 500),
+    *("mg_gemm", "MG_OK", "mobilegemm.h", "@param <b>", "x" * 500, "model", "fc size", "%s"),
 ]
 
 
-def test_layer_names_never_become_code(need, tmp_path):
-    nodes = [node("MatMul", ["x", f"w{i}"], [f"y{i}"], name) for i, name in enumerate(HOSTILE)]
-    weights = {f"w{i}": np.full((1, 1), i, np.float32) for i in range(len(HOSTILE))}
-    model = save(tmp_path / "m.onnx", nodes, {"x": normal(1, 1)}, weights)
-    cli("build", model, "--target", quick_host(tmp_path), "--aar", "--name", "odd", "-o", tmp_path)
+def test_names_never_become_code(need, tmp_path):
+    """Each is the name of an input and a node, or begins that of an output, a state or a model."""
+    g, one = Sketch(), np.ones(1, np.float32)
+    for number, name in enumerate(HOSTILE):
+        state = g.input(f"{name}'", one)
+        g.states[state] = g.add("Add", g.input(name, one), state, name=name)
+        g.add("Mul", g.states[state], float(number), to_=f"{name}\t")
+    files = [g.save(tmp_path / "m.onnx").path]
+    files += [
+        dense_model(tmp_path / f"{name}.onnx") for name in ("*\\", "a-b", "a b", "é", "class")
+    ]
+    states = [f"--state={name}={source}" for name, source in g.states.items()]
+    options = ("--target", quick_host(tmp_path), "--aar", "--name", "odd", "-o", tmp_path)
+    cli("build", *files, *states, *options)
     compile_java(need, tmp_path)
-    header = tmp_path / "include" / "odd.h"
-    run(
-        need("gcc"), "-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror", "-fsyntax-only", header
-    )
-    run(need("g++"), "-Wall", "-Wextra", "-Werror", "-fsyntax-only", "-xc++", header)
-    layers = mg.load(tmp_path).layers
-    assert [layer(np.ones(1, np.float32))[0] for layer in layers.values()] == list(
-        range(len(HOSTILE))
-    )
-    assert set(HOSTILE) - set(layers) == {"a\nb\0c", "x" * 500}
+    flags = ("-Wall", "-Wextra", "-Werror", "-pedantic", "-fsyntax-only")
+    run(need("gcc"), "-std=c99", *flags, tmp_path / "include" / "odd.h")
+    run(need("g++"), "-xc++", *flags, tmp_path / "include" / "odd.h")
+    models = mg.load(tmp_path).models
+    assert list(models) == [file.stem for file in files]
+    outputs = models["m"].run(dict.fromkeys(HOSTILE, one))
+    assert outputs == {f"{name}\t": number for number, name in enumerate(HOSTILE)}
 
 
-def test_no_name_of_the_librarys_own_can_be_a_layers():
+def test_no_name_of_the_librarys_own_can_be_a_models():
     for path in (ROOT / "templates").rglob("*.*"):
-        assert not re.findall(r"\bmg_(?:run|step)_\w+", path.read_text()), path
+        assert not re.findall(r"\bmg_run_[a-z]\w+", path.read_text()), path
 
 
 def cmake(need, source, build, *definitions):
@@ -156,9 +170,10 @@ def cmake(need, source, build, *definitions):
 
 
 def check_streams(program, model):
-    x = normal(50, 1, 40)
+    x = normal(50, 1, 1, 40)
     y = subprocess.run([program], input=x.tobytes(), capture_output=True, check=True).stdout
-    expected = on_onnxruntime(model, {"x": x})["y"]
+    file, start = ModelFile(model, states={"h": "h_out"}), {"h": np.zeros((1, 1, 64), np.float32)}
+    expected = np.array([out["y"] for out in streamed(file, start, ({"x": frame} for frame in x))])
     np.testing.assert_allclose(np.frombuffer(y, np.float32), expected.ravel(), atol=1e-5)
 
 
@@ -171,7 +186,15 @@ def example_model(tmp_path):
 def test_the_c_example_streams_through_the_cmake_package(need, tmp_path, example_model):
     library = tmp_path / "my library"
     cli(
-        "build", example_model, "--name", "denoise", "--target", quick_host(tmp_path), "-o", library
+        "build",
+        example_model,
+        "--state=h=h_out",
+        "--name",
+        "denoise",
+        "--target",
+        quick_host(tmp_path),
+        "-o",
+        library,
     )
     cmake(need, EXAMPLE, tmp_path / "build", f"-Ddenoise_DIR={library}")
     check_streams(tmp_path / "build" / "stream", example_model)
@@ -182,8 +205,8 @@ TWO_MODELS = """
 #include "two.h"
 int main(void) {
   one_model *a; two_model *b; float x = 1, y = 0, z = 0;
-  return one_model_create(0, &a) || two_model_create(0, &b) || one_run_fc(a, 1, &x, &y, 0) ||
-         two_run_fc(b, 1, &y, &z, 0) || z != 6;
+  return one_model_create(0, &a) || two_model_create(0, &b) || one_run(a, &x, &y) ||
+         two_run(b, &y, &z) || z != 6;
 }
 """
 

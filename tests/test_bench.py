@@ -10,7 +10,6 @@ from html.parser import HTMLParser
 from xml.etree import ElementTree
 
 import pytest
-from onnx_models import dense_model, quick_host
 from support import ROOT, cli, run
 
 from mobilegemm.codegen.programs import runner_sources
@@ -94,12 +93,6 @@ def test_the_tail_of_paced_calls():
 
 def test_json_on_the_standard_output(workload):
     assert len(json.loads(cli("bench", workload, "--json", "-").stdout)["runs"]) == 1
-
-
-def test_a_models_coverage_stays_out_of_the_json(tmp_path):
-    model = dense_model(tmp_path / "model.onnx")
-    result = cli("bench", model, "--target", quick_host(tmp_path), "--json", "-")
-    assert json.loads(result.stdout)["workload"] == "model" and "Taken: 1" in result.stderr
 
 
 def test_names_that_no_encoding_holds_lose_no_results(workload, tmp_path):

@@ -6,10 +6,14 @@ import sys
 
 import click
 import pytest
-from support import ROOT, cli, run
+from support import ROOT, cli, quick_host, run
 
 from mobilegemm.cli.main import main
+from mobilegemm.compiler import limits
+from mobilegemm.compiler.frontends.onnx import walk
+from mobilegemm.spec.model import MOST_FILE_BYTES
 from mobilegemm.spec.target import load_target, shipped_targets
+from mobilegemm.spec.workload_files import load_sources
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/*/*.md"))]
 
@@ -52,6 +56,34 @@ def test_the_c_example(need, tmp_path):
     (tmp_path / "app.c").write_text(blocks(ROOT / "docs/c.md", "c")[0])
     run(need("gcc"), "-Wall", "-Werror", "-Iinclude", "app.c", "host/libmobilegemm.a", cwd=tmp_path)
     assert run(tmp_path / "a.out") == "6 0\n"
+
+
+MODELS = ROOT / "docs/models.md"
+
+
+def table_under(heading):
+    """The last cell of each row."""
+    section = MODELS.read_text("utf-8").partition(f"\n## {heading}\n")[2].partition("\n## ")[0]
+    return re.findall(r"^\|.*\| (.*) \|$", section, re.M)[1:]
+
+
+def test_the_tables_of_operators_and_limits():
+    listed = ", ".join(table_under("Operators")).split(", ")
+    assert sorted(listed) == sorted([*walk.LOWERINGS, "If"])
+    assert f"from {walk.OLDEST_OPSET} to {walk.NEWEST_OPSET}." in MODELS.read_text("utf-8")
+    values = [value for name, value in vars(limits).items() if name.startswith("MOST_")]
+    assert sorted(table_under("Limits")) == sorted(f"{x:,}" for x in (*values, MOST_FILE_BYTES))
+
+
+def test_the_c_example_and_the_list_of_models(need, tmp_path):
+    (tmp_path / "models.toml").write_text(blocks(MODELS, "toml")[0])
+    vad, denoise = load_sources([str(tmp_path / "models.toml")])[1]
+    assert vad.name == "vad" and vad.shapes["input"] == (1, 576) and vad.constants["sr"] == 16000
+    run(sys.executable, ROOT / "examples/stream/make_model.py", denoise.path)
+    cli("build", denoise.path, "--state=h=h_out", "--target", quick_host(tmp_path), "-o", tmp_path)
+    (tmp_path / "app.c").write_text(blocks(MODELS, "c")[0])
+    run(need("gcc"), "-Wall", "-Werror", "-Iinclude", "app.c", "host/libmobilegemm.a", cwd=tmp_path)
+    assert run(tmp_path / "a.out")
 
 
 def test_the_page_of_targets(tmp_path):

@@ -6,8 +6,7 @@ import re
 
 import pytest
 from elf_checks import check_android_library
-from onnx_models import quick_host
-from support import assert_matches, cli, failures, normal, python, run
+from support import assert_matches, cli, failures, normal, python, quick_host, run
 
 import mobilegemm as mg
 from mobilegemm.devices.local import Host

@@ -1,4 +1,7 @@
-"""Writes an ONNX model of one GRU with random weights, to stand in for a trained one."""
+"""Writes an ONNX model with random weights, to stand in for a trained one.
+
+It is one frame of a GRU: `x` and the state `h` go in, and `y` and the next state `h_out` come out.
+"""
 
 import sys
 
@@ -8,17 +11,22 @@ from onnx import TensorProto, helper, numpy_helper
 
 INPUTS, HIDDEN = 40, 64
 
+
+def frame(name: str, size: int) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(name, TensorProto.FLOAT, [1, 1, size])
+
+
 rng = np.random.default_rng(0)
 shapes = {"W": (1, 3 * HIDDEN, INPUTS), "R": (1, 3 * HIDDEN, HIDDEN), "B": (1, 6 * HIDDEN)}
+cell = {"hidden_size": HIDDEN, "linear_before_reset": 1}
 graph = helper.make_graph(
     [
-        helper.make_node(
-            "GRU", ["x", *shapes], ["y"], "gru", hidden_size=HIDDEN, linear_before_reset=1
-        )
+        helper.make_node("GRU", ["x", *shapes, "", "h"], ["", "h_out"], "gru", **cell),
+        helper.make_node("Sigmoid", ["h_out"], ["y"], "mask"),
     ],
     "denoise",
-    [helper.make_tensor_value_info("x", TensorProto.FLOAT, ["frames", 1, INPUTS])],
-    [helper.make_tensor_value_info("y", TensorProto.FLOAT, ["frames", 1, 1, HIDDEN])],
+    [frame("x", INPUTS), frame("h", HIDDEN)],
+    [frame("y", HIDDEN), frame("h_out", HIDDEN)],
     [
         numpy_helper.from_array(rng.uniform(-0.125, 0.125, shape).astype(np.float32), name)
         for name, shape in shapes.items()

@@ -1,14 +1,12 @@
-/* Streams frames through a generated GRU, one at a time, as an audio callback would.
+/* Streams frames through a compiled model, one at a time, as an audio callback would.
  *
- * It reads float32 frames from stdin and writes the GRU's output for each to stdout. The library is
- * built with `--name denoise`, from a model whose GRU layer is named `gru`.
+ * It reads float32 frames from stdin and writes the model's output for each to stdout. The library is
+ * built with `--name denoise`, and keeps the model's state from one call to the next.
  */
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "denoise.h"
-
-enum { INPUTS = DENOISE_LAYER_GRU_INPUTS, OUTPUTS = DENOISE_LAYER_GRU_OUTPUTS };
 
 static void check(denoise_status status) {
   if (status == DENOISE_OK) return;
@@ -17,20 +15,15 @@ static void check(denoise_status status) {
 }
 
 int main(void) {
-  /* All that allocates is done before the first frame. */
   denoise_model *model;
-  denoise_context context = {0};
-  check(denoise_model_create(NULL, &model));
-  check(denoise_model_scratch_size(model, 1, 1, NULL, &context.scratch_size));
-  context.scratch = malloc(context.scratch_size);
+  check(denoise_model_create(NULL, &model)); /* the only call that allocates */
 
-  float frame[INPUTS], output[OUTPUTS], state[DENOISE_LAYER_GRU_STATE] = {0};
-  while (fread(frame, sizeof frame, 1, stdin) == 1) {
-    check(denoise_step_gru(model, 1, frame, state, output, &context));
-    fwrite(output, sizeof output, 1, stdout);
+  float x[DENOISE_INPUT_X_SIZE], y[DENOISE_OUTPUT_Y_SIZE];
+  while (fread(x, sizeof x, 1, stdin) == 1) {
+    check(denoise_run(model, x, y));
+    fwrite(y, sizeof y, 1, stdout);
   }
 
-  free(context.scratch);
   denoise_model_destroy(model);
   return 0;
 }

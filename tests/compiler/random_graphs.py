@@ -139,7 +139,7 @@ class RandomGraph(Sketch):
             source = self.fitted(source, self.shape(state))
         except UnsuitableError:
             source = state
-        self.states[state] = self.add("Identity", source)
+        self.states[state] = Sketch.add(self, "Identity", source)
 
     def file(self, path):
         read = {name for node in self.nodes for name in node.input}
@@ -435,4 +435,6 @@ def recurrent(g, x):
 def spectrum(g, x):
     require(g.opset >= 17 and len(g.shape(x)) > 1)
     signal = g.add("Unsqueeze", x, axes=[-1])
+    # onnxruntime loses three digits at other lengths.
+    require(all(n & (n - 1) == 0 for n in g.shape(x)[1:]))
     return g.add("DFT", signal, axis=g.between(1, len(g.shape(x)) - 1), onesided=g.between(0, 1))

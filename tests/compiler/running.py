@@ -1,16 +1,25 @@
 """Running models: on onnxruntime, in the compiler's interpreter, and compiled."""
 
+from functools import partial
+
 import numpy as np
 import onnxruntime
 from msgspec.structs import replace
 from support import cli
 
 import mobilegemm as mg
+from mobilegemm.codegen.model.interface import library_interface
 from mobilegemm.compiler.interpret import run_graph
 from mobilegemm.compiler.model import read_model
+from mobilegemm.devices.local import Host
+from mobilegemm.devices.qemu import Qemu
+from mobilegemm.measure.job import Settings
+from mobilegemm.measure.runner import open_runner
 from mobilegemm.spec.recipe import Options, Recipe
-from mobilegemm.spec.target import host_target
+from mobilegemm.spec.target import host_target, load_target
 from mobilegemm.toolchain.build import build
+
+ABIS = ("host", "arm64-v8a", "armeabi-v7a")
 
 
 def session_of(model):
@@ -46,8 +55,36 @@ def compiled(files):
     return mg.load(build(Recipe(target, Options(models=tuple(files)))).shared_library()).models
 
 
+def target_and_device(need, abi):
+    if abi == "host":
+        return host_target(), Host()
+    need(load_target(abi).emulator.program)
+    return load_target(abi), Qemu()
+
+
+def on_every_tier(need, abi, file, inputs):
+    """The outputs of one call, by tier."""
+    (target, device), found = target_and_device(need, abi), {}
+    (ports,) = library_interface((file,)).models
+    with open_runner(device, build(Recipe(target, Options(models=(file,))))) as runner:
+        for tier in runner.runnable_tiers():
+            job, outputs = runner.job(Settings(tier)), found.setdefault(tier, {})
+            given = {x: job.buffer(inputs[x.name].tobytes()) for x in ports.inputs}
+            made = {x: job.buffer(bytes(x.size * x.dtype.itemsize)) for x in ports.outputs}
+            model = job.create("mg_model", "model", context=job.context())
+            job.call("mg_run", model=model, **{x.parameter: at for x, at in (given | made).items()})
+            for port, pointer in made.items():
+                job.read(pointer, partial(_keep, outputs, port))
+            assert runner.run([job]) == [None]
+    return found
+
+
+def _keep(outputs, port, reply):
+    outputs[port.name] = np.frombuffer(reply, port.dtype).reshape(port.shape)
+
+
 def assert_close(actual, expected, share=1e-4):
-    """Of two dicts. Floats agree within a share of each array's largest value, and others exactly."""
+    """Of two dicts. Floats agree within a share of each array's largest value."""
     assert list(actual) == list(expected)
     for name, wanted in expected.items():
         assert actual[name].shape == wanted.shape, name

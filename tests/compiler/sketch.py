@@ -89,7 +89,6 @@ def tagger(path):
     g = Sketch()
     ids, x = g.input("ids", np.zeros(2, np.int64)), g.input("x", normal(1, 1, 6))
     h, calls = g.input("h", normal(1, 1, 20)), g.input("calls", np.zeros(1, np.int64))
-    g.add("Add", calls, [1], to_="calls_out")
     words = g.add("Gather", normal(30, 2), ids, name="words")
     frame = g.add("Concat", x, g.add("Reshape", words, [1, 1, 4]), axis=2)
     cell = (frame, *gru_weights(10, 20), "", h)
@@ -97,8 +96,9 @@ def tagger(path):
     logits = g.add("MatMul", g.add("Transpose", "h_out", perm=[1, 0, 2]), normal(20, 5), name="fc")
     g.add("Softmax", logits, to_="scores", name="softmax")
     g.add("ArgMax", logits, to_="best", axis=2)
+    g.add("Add", calls, [1], to_="calls_out")
     g.states = {"h": "h_out", "calls": "calls_out"}
-    return g.save(path)
+    return g.save(path, ["scores", "best", *g.states.values()])
 
 
 TAGGER_STATES = ("--state", "h=h_out", "--state", "calls=calls_out")

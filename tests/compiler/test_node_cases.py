@@ -1,5 +1,6 @@
 """ONNX's own tests of each operator, as they are and at every older opset."""
 
+import functools
 import re
 import warnings
 from collections import Counter
@@ -19,12 +20,14 @@ from mobilegemm.errors import InputError
 from mobilegemm.spec.model import ModelFile
 
 OPERATORS = {*LOWERINGS, "If"}
-TYPES = {*map(np.dtype, "f2 f4 f8 i1 i2 i4 i8 u1 u2 ?".split())}
+TYPES = {*map(np.dtype, ["f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "?"])}
 FIXING = """
     shape axes axis starts ends steps split pads repeats roi scales sizes K dft_length frame_step
     frame_length ratio training_mode start limit delta cond position
-""".split()
+"""
 """The names that ONNX gives to inputs that decide a shape or a branch."""
+ONNXRUNTIME_FAILS = "averagepool.*dilations_same|sce_small_loss|mvn_zero|bias_.d_mask_causal"
+"""Cases in which onnxruntime's result is not the one that ONNX stores."""
 
 
 class Case(NamedTuple):
@@ -55,20 +58,24 @@ def formal_names(node, opset):
 
 
 @pytest.fixture(scope="module")
-def cases():
+def cases(every_case):
+    return [x for x in every_case if {node.op_type for node in x.model.graph.node} <= OPERATORS]
+
+
+@pytest.fixture(scope="module")
+def every_case():
     with warnings.catch_warnings(action="ignore"):
         every = collect_testcases(None)
     found = []
-    for case in (x for x in every if not re.search("_expanded", x.name)):
+    for case in (x for x in every if "_expanded" not in x.name):
         model, graph = case.model, case.model.graph
-        if any(node.domain or node.op_type not in OPERATORS for node in graph.node):
+        if any(node.domain for node in graph.node):
             continue
         inputs, outputs = map(arrays, (graph.input, graph.output), case.data_sets[0])
         if all(getattr(x, "dtype", 0) in TYPES for x in (*inputs.values(), *outputs.values())):
             for node in graph.node:
                 for name, formal in formal_names(node, opset_of(model)).items():
-                    fixes = formal in FIXING and (formal, node.op_type) != ("cond", "Where")
-                    if fixes and name in inputs:
+                    if formal in FIXING.split() and name in inputs:
                         graph.initializer.append(numpy_helper.from_array(inputs.pop(name), name))
             found.append(Case(case.name, model, inputs, outputs, case.rtol, case.atol))
     return found
@@ -148,17 +155,45 @@ def at_opset(case, opset):
     return g
 
 
+@functools.cache
+def opsets_of(operator):
+    """The first of each of its versions."""
+    schemas = onnx.defs.get_all_schemas_with_history()
+    return {max(x.since_version, OLDEST_OPSET) for x in schemas if x.name == operator}
+
+
+def test_any_other_operator_on_constants_is_folded_or_refused_at_every_opset(every_case, tmp_path):
+    folded, refused, wrong = set(), {}, {}
+    for case in (x for x in every_case if len(x.model.graph.node) == 1 and not has_halves(x)):
+        operator = case.model.graph.node[0].op_type
+        if operator in OPERATORS or re.search(ONNXRUNTIME_FAILS, case.name):
+            continue
+        for opset in (x for x in opsets_of(operator) if x <= opset_of(case.model)):
+            try:
+                g = at_opset(case, opset)
+                g.weights, g.inputs = g.weights | g.inputs, {}
+                expected = on_onnxruntime(g.model(), {})
+            except Exception:  # this opset lacks something that the case uses
+                continue
+            try:
+                assert_close(interpreted(g.save(tmp_path / "m.onnx"), {}), expected)
+                folded.add(operator)
+            except AssertionError as error:
+                wrong[case.name, opset] = " ".join(str(error).split())[:150]
+            except InputError as error:
+                refused[operator, opset] = str(error).partition("\n")[2][:150]
+    assert not wrong, "\n".join(f"{name}: {text}" for name, text in wrong.items())
+    assert len(folded) >= 45 and {"DequantizeLinear", "Hardmax"} <= folded, refused
+
+
 def test_older_opsets_match_onnxruntime(cases, tmp_path):
     """Only the front end depends on the opset, so these run in the interpreter."""
-    versions, checked, wrong, refused = {}, Counter(), {}, set()
-    for schema in onnx.defs.get_all_schemas_with_history():
-        versions.setdefault(schema.name, set()).add(max(schema.since_version, OLDEST_OPSET))
+    checked, wrong, refused = Counter(), {}, set()
     for case in cases:
         node, *more = case.model.graph.node
-        # onnxruntime leaves the dilation out of an AveragePool's automatic padding.
-        if more or has_halves(case) or re.search("averagepool.*dilations_same", case.name):
+        if more or has_halves(case) or re.search(ONNXRUNTIME_FAILS, case.name):
             continue
-        for opset in (x for x in versions[node.op_type] if x < opset_of(case.model)):
+        for opset in (x for x in opsets_of(node.op_type) if x < opset_of(case.model)):
             try:
                 g = at_opset(case, opset)
                 expected = on_onnxruntime(g.model(), g.inputs)
