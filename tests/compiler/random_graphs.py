@@ -134,8 +134,8 @@ class RandomGraph(Sketch):
         """Feeds it from any value. One that may depend on it is kept from growing."""
         others = [x for x in self.inputs if self.inputs[x].dtype.kind == "f"]
         source = self.one_of(*others) if self.chance(0.3) else self.one_of(*self.pool)
-        source = source if source in self.inputs else self.add("Tanh", source)
         try:
+            source = source if source in self.inputs else self.add("Tanh", source)
             source = self.fitted(source, self.shape(state))
         except UnsuitableError:
             source = state
