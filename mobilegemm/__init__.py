@@ -12,6 +12,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "GRU": "gru",
     "Embedding": "embedding",
+    "LSTM": "lstm",
     "Linear": "gemm",
     "Model": "model",
     "QLinear": "qgemm",
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
     from mobilegemm.runtime.gemm import Linear as Linear
     from mobilegemm.runtime.gemm import gemm as gemm
     from mobilegemm.runtime.gru import GRU as GRU
+    from mobilegemm.runtime.lstm import LSTM as LSTM
     from mobilegemm.runtime.model import Model as Model
     from mobilegemm.runtime.opencl.tensor import Tensor as Tensor
     from mobilegemm.runtime.places import asarray as asarray

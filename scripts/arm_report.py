@@ -27,8 +27,8 @@ from benchmarks import draw
 
 from mobilegemm.cli.output import print_table
 from mobilegemm.measure.cases.gemm import Gemm, Linear
-from mobilegemm.measure.cases.gru import Gru
 from mobilegemm.measure.cases.qgemm import QGemm, QLinear
+from mobilegemm.measure.cases.recurrent import Recurrent
 from mobilegemm.measure.job import Settings
 from mobilegemm.spec.gru import GruForm
 from mobilegemm.spec.pipelines import RULES
@@ -148,7 +148,7 @@ def _drawn_grus(target: Target, ours: Counter, count: int, shown: int) -> None:
     while len(rows) < count:
         frames, batch, inputs, hidden = (draw.size(rng, most) for most in (32, 16, 256, 256))
         form = GruForm(inputs, hidden, reset_after=rng.random() < 0.7)
-        case = Gru(form, frames, batch, rng.choice(["f32", "f32", "f16", "int8"])).case()
+        case = Recurrent(form, frames, batch, rng.choice(["f32", "f32", "f16", "int8"])).case()
         if case.operations <= 2 * _MOST_DRAWN:
             instructions = ours.count(case, Settings(target.tiers[0]))
             rows.append((case.name, instructions, instructions / (case.operations / 8)))

@@ -11,8 +11,8 @@ from support import ROOT, failures, run
 from mobilegemm.codegen.library import library_sources
 from mobilegemm.devices.qemu import Qemu
 from mobilegemm.measure.cases.gemm import Linear
-from mobilegemm.measure.cases.gru import Gru
 from mobilegemm.measure.cases.qgemm import QLinear
+from mobilegemm.measure.cases.recurrent import Recurrent
 from mobilegemm.measure.job import Settings
 from mobilegemm.measure.verify import builtin_checks
 from mobilegemm.spec.gru import GruForm
@@ -123,7 +123,7 @@ def test_verify_reaches_each_in_order_loop(need, abi):
 
 @pytest.mark.parametrize("abi", ABIS)
 @pytest.mark.parametrize(
-    "script", [Linear(4, 64, 256), QLinear(4, 64, 256), Gru(GruForm(64, 64), 3, 2)], ids=type
+    "script", [Linear(4, 64, 256), QLinear(4, 64, 256), Recurrent(GruForm(64, 64), 3, 2)], ids=type
 )
 def test_a_cores_schedule_selects_its_loops(abi, script):
     """An A55's loops load in halves, so they take more instructions."""

@@ -17,8 +17,9 @@ from mobilegemm.reference import gru as reference
 from mobilegemm.reference.activations import activate
 from mobilegemm.runtime.library import Handle, default_library
 from mobilegemm.runtime.native import filled
-from mobilegemm.spec.gru import DIRECTIONS, Activation, Activations, Cell, GruForm, GruWeights
-from mobilegemm.spec.gru_fields import weight_fields
+from mobilegemm.spec.gru import GruForm, GruWeights
+from mobilegemm.spec.recurrent import DIRECTIONS, Activation, Activations, Cell
+from mobilegemm.spec.recurrent_fields import weight_fields
 
 PRECISIONS = ["f32", "f16", "int8"]
 
@@ -308,7 +309,7 @@ def test_f16_refuses_a_weight_that_would_become_infinite():
 def test_the_c_api(need, tmp_path):
     cli("build", "--target", "host", "-o", tmp_path)
     wrapped = "-Wl,--wrap=malloc,--wrap=free,--wrap=pthread_mutex_lock"
-    sources = [ROOT / "tests" / "c" / "gru.c", "host/libmobilegemm.a"]
+    sources = [ROOT / "tests" / "c" / "recurrent.c", "host/libmobilegemm.a"]
     flags = ["-std=c99", "-Wall", "-Wextra", "-Werror", "-Iinclude", "-pthread", "-lm", wrapped]
     run(need("gcc"), *sources, *flags, "-o", "app", cwd=tmp_path)
     assert run(tmp_path / "app") == ""

@@ -11,8 +11,9 @@ from opencl_support import pocl  # noqa: F401
 from support import assert_matches, cli, normal, python
 
 import mobilegemm as mg
-from mobilegemm.reference import embedding, gemm, gru, qgemm
+from mobilegemm.reference import embedding, gemm, gru, lstm, qgemm
 from mobilegemm.spec.gru import GruForm, GruWeights
+from mobilegemm.spec.lstm import LstmForm, LstmWeights
 
 pytestmark = pytest.mark.usefixtures("pocl")
 
@@ -143,6 +144,32 @@ def test_gru_sequences_and_steps():
     h = device(h0)
     assert_matches(np.stack([layer.step(frame, h).numpy() for frame in device(x)]), outputs)
     assert_matches(h.numpy(), state)
+
+
+@pytest.mark.parametrize("proj_size", [0, 3])
+def test_lstm_sequences_and_steps(proj_size):
+    weights = LstmWeights.random(LstmForm(5, 7, 2, proj_size=proj_size), np.random.default_rng(0))
+    layer, x = mg.LSTM(weights, backend="opencl"), normal(4, 3, 5)
+    h0, c0 = normal(2, 3, proj_size or 7), normal(2, 3, 7, seed=1)
+    y, state = layer(device(x), state=(None, device(c0)), lengths=[4, 0, 2])
+    for got, wanted in zip((y, *state), lstm.lstm(weights, x, (None, c0), [4, 0, 2]), strict=True):
+        assert_matches(got.numpy(), wanted)
+
+    state = device(h0), device(c0)
+    y = device(np.stack([layer.step(frame, state).numpy() for frame in device(x)]))
+    for got, wanted in zip((y, *state), lstm.lstm(weights, x, (h0, c0)), strict=True):
+        assert_matches(got.numpy(), wanted)
+    with pytest.raises(ValueError, match="out overlaps c"):
+        layer.step(device(x[0]), state, state[1][0, :, : proj_size or 7])
+
+
+def test_an_lstm_that_forgets_slowly_stays_accurate_over_ten_thousand_steps():
+    weights, x = LstmWeights.random(LstmForm(8, 24), np.random.default_rng(0)), normal(10000, 1, 8)
+    weights.cells[0].input_bias[48:72] += 9
+    weights.cells[0].recurrent_weight[:] = 0  # random feedback would make it chaotic
+    y, state = mg.LSTM(weights, backend="opencl")(device(x))
+    for got, wanted in zip((y, *state), lstm.lstm(weights, x), strict=True):
+        assert_matches(got.numpy(), wanted)
 
 
 def test_a_gru_stays_accurate_over_ten_thousand_steps():

@@ -13,11 +13,12 @@ from mobilegemm.codegen.ops.opencl import kernel_sources
 from mobilegemm.devices.local import Host
 from mobilegemm.measure import gpu
 from mobilegemm.measure.cases.gemm import Gemm, Linear
-from mobilegemm.measure.cases.gru import Gru
 from mobilegemm.measure.cases.qgemm import QGemm
+from mobilegemm.measure.cases.recurrent import Recurrent
 from mobilegemm.measure.runner import open_runner
 from mobilegemm.measure.verify import builtin_checks, check
 from mobilegemm.spec.gru import GruForm
+from mobilegemm.spec.lstm import LstmForm
 from mobilegemm.spec.opencl import SCHEDULES, VARIANTS
 from mobilegemm.spec.recipe import Options, Recipe
 from mobilegemm.spec.target import host_target
@@ -92,8 +93,9 @@ def sample(variant):
         *(Linear(2, 5, 131, precision=p).case() for p in ("f32", "f16", "int8")),
         Gemm(9, 132, 112).case(**tiles),  # aligned
         QGemm(2, 5, 131).case(),
-        *(Gru(GruForm(1, 33, reset_after=after), 2).case() for after in (True, False)),
-        Gru(GruForm(1, 130), 2).case(),  # wider than a group
+        *(Recurrent(GruForm(1, 33, reset_after=after), 2).case() for after in (True, False)),
+        Recurrent(GruForm(1, 130), 2).case(),  # wider than a group
+        *(Recurrent(LstmForm(1, 33, proj_size=size), 2).case() for size in (0, 5)),
     ]
 
 
@@ -127,15 +129,15 @@ def test_the_kernels_use_no_name_that_opencl_c_reserves():
         assert not re.findall(reserved, re.sub(r"/\*.*?\*/", "", text, flags=re.S)), file
 
 
-@pytest.mark.parametrize("split", [0, 1])
-def test_the_kernels_compile_without_warnings(need, tmp_path, split):
+@pytest.mark.parametrize("split, quads", [(0, 3), (1, 3), (0, 4), (1, 4)])
+def test_the_kernels_compile_without_warnings(need, tmp_path, split, quads):
     """Some drivers print them in the user's terminal."""
     for file, text in kernel_sources().files.items():
         (tmp_path / file).write_text(text)
     flags = ["-xcl", "-cl-std=CL1.2", "--target=spir64", "-fsyntax-only", "-Werror"]
-    flags += [f"-DSPLIT={split}", f"-DALIGNED={split}", "-DROWS=1", "-DQUADS=3"]
+    flags += [f"-DSPLIT={split}", f"-DALIGNED={split}", "-DROWS=1", f"-DQUADS={quads}"]
     for form in ("ROWS", "COLUMNS", "HALVES", "IMAGE", "WORDS", "BYTES"):
-        files = ["pack.cl", "bag.cl", "copy.cl"] if form == "WORDS" else ["gru.cl"]
+        files = ["pack.cl", "bag.cl", "copy.cl"] if form == "WORDS" else ["recurrent.cl"]
         run(need("clang-15"), *flags, f"-DFORM=FORM_{form}", "product.cl", *files, cwd=tmp_path)
 
 

@@ -64,7 +64,8 @@ def test_every_tile_of_every_tier_keeps_its_vectors_in_registers(loops, target):
 @pytest.mark.parametrize("target", CROWDED)
 def test_no_other_straight_loop_spills(loops, target):
     straight = [x for x in loops(target) if x.straight and not x.function.startswith(PACKING)]
-    assert {"gru_small", "multiply", "multiply_stream"} <= {loop.function for loop in straight}
+    expected = {"gru_small", "lstm_small", "multiply", "multiply_stream"}
+    assert expected <= {loop.function for loop in straight}
     allowed = CROWDED[target]
     assert spilling(x for x in straight if x.spills > allowed.get((x.unit, x.function), 0)) == []
 

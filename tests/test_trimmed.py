@@ -13,7 +13,7 @@ from mobilegemm.spec.api import whole_api
 from mobilegemm.spec.precisions import PRECISIONS
 from mobilegemm.spec.recipe import Options, Recipe
 from mobilegemm.spec.target import host_target
-from mobilegemm.spec.workload import DenseLayer, EmbeddingLayer, GruLayer, Workload
+from mobilegemm.spec.workload import DenseLayer, EmbeddingLayer, GruLayer, LstmLayer, Workload
 from mobilegemm.toolchain.build import build
 
 
@@ -33,6 +33,7 @@ FORMS = [
     every(DenseLayer, inputs=[100], outputs=[1, 20], activation=["identity", "tanh"]),
     every(EmbeddingLayer, rows=[5], width=[20], ids=[3], mode=["lookup", "sum", "mean"]),
     every(GruLayer, **RECURRENT, reset_after=[True, False]),
+    every(LstmLayer, **RECURRENT, proj_size=[0, 3], peepholes=[False, True]),
 ]
 """By kind of layer, all that a library's kernels are chosen by, but for the precision."""
 REQUESTED = [replace(x, precision=p) for forms in FORMS for x in forms for p in PRECISIONS]
@@ -45,8 +46,8 @@ def test_each_form_is_right_or_unsupported(index):
     first, step = divmod(index, 3)
     picks = [first, (first + step) % 3, (first + 2 * step) % 3, step]
     listed = [
-        replace(forms[5 * index % len(forms)], precision=PRECISIONS[pick])
-        for forms, pick in zip(FORMS, picks, strict=False)
+        replace(forms[7 * index % len(forms)], precision=PRECISIONS[pick])
+        for forms, pick in zip(FORMS, picks, strict=True)
     ]
     options, host = Options(workload=Workload("some", tuple(listed))), host_target()
     library = build(Recipe(replace(host, tiers=host.tiers[:1]), options))

@@ -9,10 +9,11 @@ from support import ROOT, cli, failures
 from mobilegemm.codegen.library import recipe_api
 from mobilegemm.devices.local import Host
 from mobilegemm.measure.job import Job, Settings
-from mobilegemm.measure.workload import layer_case, workload_checks
+from mobilegemm.measure.verify import builtin_checks
+from mobilegemm.measure.workload import layer_case
 from mobilegemm.spec.recipe import Options, Recipe
 from mobilegemm.spec.target import host_target
-from mobilegemm.spec.workload import GruLayer, Workload
+from mobilegemm.spec.workload import GruLayer, LstmLayer, Workload
 from mobilegemm.spec.workload_files import load_workload, shipped_workloads
 from mobilegemm.toolchain.build import build
 
@@ -51,6 +52,7 @@ def workload_file(folder, *layers):
         ([GEMM + ", alpha = nan"], "at `alpha`"),
         ([DENSE + ', activation = "gelu"'], "at `activation`; use 'identity' or 'relu'"),
         ([DENSE + ', precision = "fp16"'], "at `precision`; use 'f32' or 'f16' or 'int8'"),
+        (['name = "l", type = "lstm", inputs = 2, hidden = 2, proj_size = 3'], "`proj_size` is 3"),
         ([GRU + ', inputs = 2, hidden = 2, gate_activation = "relu"'], "`gate_activation` must"),
         ([DENSE + ', weights = "w.npy"'], "layer 'd': `weights` can't be given here"),
         (['name = "e", type = "embedding", rows = 2, width = 2, bags = 2'], "`bags` needs `mode`"),
@@ -78,18 +80,19 @@ def test_the_files_of_another_kind_are_refused():
 def test_shipped_workloads_run(name):
     """On the general library, which is built already."""
     recipe = Recipe(host_target())
-    checks = workload_checks(Recipe(recipe.target, Options(workload=load_workload(name))))
+    checks = builtin_checks(Recipe(recipe.target, Options(workload=load_workload(name))))
     assert failures(Host(), build(recipe), checks) == []
 
 
-def test_a_correct_gru_passes_at_any_shape_and_precision():
+@pytest.mark.parametrize("kind", [GruLayer, LstmLayer])
+def test_a_correct_recurrent_layer_passes_at_any_shape_and_precision(kind):
     sizes = ((1024, 8), (257, 2), (64, 24), (3, 130), (1, 1))
     forms = itertools.product(sizes, ("tanh", "relu"), ("f32", "f16", "int8"))
     layers = tuple(
-        GruLayer(name=f"{n}", inputs=i, hidden=h, frames=60, batch=3, activation=a, precision=p)
+        kind(name=f"{n}", inputs=i, hidden=h, frames=60, batch=3, activation=a, precision=p)
         for n, ((i, h), a, p) in enumerate(forms)
     )
-    checks = workload_checks(Recipe(host_target(), Options(workload=Workload("grus", layers))))
+    checks = builtin_checks(Recipe(host_target(), Options(workload=Workload("grus", layers))))
     assert failures(Host(), build(Recipe(host_target())), checks) == []
 
 

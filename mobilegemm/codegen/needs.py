@@ -9,6 +9,7 @@ from mobilegemm.spec.workload import (
     GemmLayer,
     GruLayer,
     Layer,
+    LstmLayer,
     QGemmLayer,
 )
 
@@ -21,8 +22,8 @@ def _prefixes(layer: Layer) -> tuple[str, ...]:
             return _GEMM
         case DenseLayer():
             return ("mg_linear_", "mg_gemm_scratch_size")
-        case GruLayer():
-            return ("mg_gru_",)
+        case GruLayer() | LstmLayer():
+            return (f"mg_{layer.type}_",)
         case QGemmLayer():
             return ("mg_qlinear_", "mg_qgemm_scratch_size") if layer.constant_b else ("mg_qgemm",)
         case EmbeddingLayer():
@@ -42,6 +43,6 @@ def is_needed(operation: Operation, recipe: Recipe) -> bool:
     if operation.optional or recipe.options.only_layers is None:
         return operation.wanted(recipe)
     called = general_functions(recipe.options)
-    if "mg_gru_create" in called:
+    if called & {"mg_gru_create", "mg_lstm_create"}:
         called |= {"mg_linear_create"}
     return bool(called & section_api(operation.api).functions.keys())

@@ -2,7 +2,7 @@
 
 from mobilegemm.spec.precisions import PRECISIONS
 from mobilegemm.spec.recipe import Recipe
-from mobilegemm.spec.workload import DenseLayer, GruLayer, QGemmLayer
+from mobilegemm.spec.workload import DenseLayer, QGemmLayer, RecurrentLayer
 
 
 def thin_depths(recipe: Recipe) -> tuple[int, ...]:
@@ -14,7 +14,7 @@ def dense_precisions(recipe: Recipe) -> list[str]:
     options = recipe.options
     if options.only_layers is None:
         return list(PRECISIONS)
-    layers = (x for x in options.only_layers if isinstance(x, DenseLayer | GruLayer))
+    layers = (x for x in options.only_layers if isinstance(x, DenseLayer | RecurrentLayer))
     used = set(map(options.precision_of, layers))
     return [precision for precision in PRECISIONS if precision in used]
 

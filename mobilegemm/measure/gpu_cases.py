@@ -1,14 +1,16 @@
 """Cases for what the CPU's don't reach on a GPU: its tiles, its slices and its launches."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from mobilegemm.measure.case import Case
 from mobilegemm.measure.cases.embedding import Gather
 from mobilegemm.measure.cases.gemm import Gemm, Linear
-from mobilegemm.measure.cases.gru import Gru
 from mobilegemm.measure.cases.qgemm import QGemm
+from mobilegemm.measure.cases.recurrent import Recurrent
 from mobilegemm.spec.gru import GruForm
+from mobilegemm.spec.lstm import LstmForm
 from mobilegemm.spec.precisions import PRECISIONS
 
 _LARGE_TILES: dict[str, Any] = {"gpu_schedule": {"busy": 1}}
@@ -27,15 +29,21 @@ def gpu_checks() -> Iterator[Case]:
             yield QGemm(m, 67, 517, a_zero=3, per_column=True, requant="shift").case(**how)
         # A batched A with a broadcast B, and planes of 3 rows whose two sides' padding differs.
         yield Gemm(3, 18, 40, "padded", "dense", "ld=25", a_batch=(2, 3)).case(**how)
-        for reset_after in (True, False):
+        for form in (
+            GruForm(3, 261),
+            GruForm(3, 261, reset_after=False),
+            LstmForm(3, 261),
+            LstmForm(3, 261, proj_size=70),
+        ):
             # Too wide for one group, so each step is a launch.
-            yield Gru(GruForm(3, 261, reset_after=reset_after), 2, 2, lengths=(2, 1)).case(**how)
-            yield Gru(GruForm(3, 130, reset_after=reset_after), 3).case(**how)
+            yield Recurrent(form, 2, 2, lengths=(2, 1)).case(**how)
+            yield Recurrent(replace(form, hidden=130), 3).case(**how)
     for b in ("dense", "transposed"):
         yield Gemm(1, 516, 260, b=b).case(**_MOST_SLICES)
     for precision in PRECISIONS:
-        yield Gru(GruForm(5, 34, reset_after=False), 3, 2, precision, precision).case()
+        yield Recurrent(GruForm(5, 34, reset_after=False), 3, 2, precision, precision).case()
     # More frames than one launch takes.
-    yield Gru(GruForm(2, 3, direction="bidirectional"), 259, 2, lengths=(259, 100)).case()
+    yield Recurrent(GruForm(2, 3, direction="bidirectional"), 259, 2, lengths=(259, 100)).case()
+    yield Recurrent(LstmForm(2, 3, direction="reverse"), 259, 2, lengths=(259, 100)).case()
     # More axes than the kernel takes.
     yield Gather(4, 3, 5, "padded", "spaced", dtype="float16", planes=(2, 3, 2)).case()

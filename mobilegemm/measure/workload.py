@@ -7,17 +7,17 @@ import numpy as np
 from mobilegemm.measure.case import Case
 from mobilegemm.measure.cases.embedding import Bag, Lookup
 from mobilegemm.measure.cases.gemm import Gemm, Linear
-from mobilegemm.measure.cases.gru import Gru
 from mobilegemm.measure.cases.qgemm import QGemm, QLinear, Quantized
-from mobilegemm.spec.gru import Activation, Activations, GruForm, GruWeights
+from mobilegemm.measure.cases.recurrent import Recurrent
 from mobilegemm.spec.recipe import Options, Recipe
+from mobilegemm.spec.recurrent import Form, Weights
 from mobilegemm.spec.workload import (
     DenseLayer,
     EmbeddingLayer,
     GemmLayer,
-    GruLayer,
     Layer,
     QGemmLayer,
+    RecurrentLayer,
 )
 
 
@@ -44,9 +44,9 @@ def _qgemm(layer: QGemmLayer) -> Quantized:
     return script(layer.m, layer.n, layer.k, **{key: getattr(layer, key) for key in keys})
 
 
-def _mild_weights(form: GruForm) -> GruWeights:
+def _mild_weights(form: Form) -> Weights[Form]:
     """Random ones, scaled so that the reference's tolerance holds whatever the layer's shape."""
-    drawn = GruWeights.random(form, np.random.default_rng(0))
+    drawn = Weights.random(form, np.random.default_rng(0))
     scale = np.float32(0.5 * min(1, form.hidden / form.inputs) ** 0.5)
     cells = [
         replace(cell, input_weight=cell.input_weight * scale)
@@ -56,18 +56,13 @@ def _mild_weights(form: GruForm) -> GruWeights:
     return replace(drawn, cells=tuple(cells))
 
 
-def _gru(layer: GruLayer, precision: str) -> Gru:
-    functions = Activations(Activation(layer.gate_activation), Activation(layer.activation))
-    form = GruForm(
-        layer.inputs,
-        layer.hidden,
-        direction=layer.direction,
-        reset_after=layer.reset_after,
-        activations=(functions, functions),
-    )
+def _recurrent(layer: RecurrentLayer, precision: str) -> Recurrent:
+    form = layer.form
     step = layer.frames == 1 and layer.direction == "forward"
     sizes, weights = (layer.frames, layer.batch), _mild_weights(form)
-    return Gru(form, *sizes, precision, step=step, batch_first=layer.batch_first, weights=weights)
+    return Recurrent(
+        form, *sizes, precision, step=step, batch_first=layer.batch_first, weights=weights
+    )
 
 
 def _embedding(layer: EmbeddingLayer, precision: str) -> Lookup:
@@ -87,7 +82,9 @@ def layer_case(layer: Layer, options: Options) -> Case:
         case EmbeddingLayer():
             return _embedding(layer, options.precision_of(layer)).case(name=layer.name)
     precision = options.precision_of(layer)
-    script = _gru(layer, precision) if isinstance(layer, GruLayer) else _dense(layer, precision)
+    script = (
+        _dense(layer, precision) if isinstance(layer, DenseLayer) else _recurrent(layer, precision)
+    )
     case = script.case(name=layer.name)
     return replace(case, arithmetic="int8") if precision == "int8" else case
 

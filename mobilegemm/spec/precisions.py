@@ -14,8 +14,6 @@ ELEMENTS = {"f32": np.float32, "f16": np.float16, "int8": np.int8}
 
 MOST_INT8_INPUTS = (2**31 - 1) // 127**2
 """Of a dense layer, whose sums must fit in 32 bits."""
-MOST_INT8_GRU_FEATURES = 16000
-"""Of a GRU layer's inputs, and of its outputs."""
 
 
 def beyond_halves(weight: Array) -> Array:

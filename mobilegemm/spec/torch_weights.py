@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from mobilegemm.spec.checks import Array, checked_input, require_shape
+from mobilegemm.spec.recurrent import Direction
 
 _KEY = re.compile(
     r"(?P<prefix>.*?)(?:parametrizations\.)?(?P<kind>(?:weight|bias)_(?:ih|hh)|weight_hr)"
@@ -50,7 +51,8 @@ class TorchModule:
         self._numbered = any(key["layer"] for key in keys)
         self.kinds = {key["kind"] for key in keys}
         self.layers = 1 + max(int(key["layer"] or 0) for key in keys)
-        self.directions = 1 + any(key["reverse"] for key in keys)
+        self._sides = 1 + any(key["reverse"] for key in keys)
+        self.direction: Direction = "bidirectional" if self._sides == 2 else "forward"
 
     def _read(self, name: str) -> Array:
         self._unread.pop(name, None)
@@ -58,7 +60,7 @@ class TorchModule:
 
     def take(self, kind: str, cell: int) -> tuple[str, Array]:
         """A weight's name, and the value that the module computes with."""
-        layer, side = divmod(cell, self.directions)
+        layer, side = divmod(cell, self._sides)
         own = f"{kind}_l{layer}{'_reverse' * side}" if self._numbered else kind
         name, keys = self._prefix + own, self._entries
         if name in keys:

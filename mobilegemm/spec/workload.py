@@ -1,14 +1,17 @@
 """Workloads: the named layers that an app runs, and the sizes that it runs them at."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 from msgspec import Meta, Struct
 
+from mobilegemm.spec.api import section_api
 from mobilegemm.spec.checks import ActivationName
-from mobilegemm.spec.gru import Direction
-from mobilegemm.spec.precisions import MOST_INT8_GRU_FEATURES, MOST_INT8_INPUTS, Precision
+from mobilegemm.spec.gru import GruForm
+from mobilegemm.spec.lstm import LstmForm
+from mobilegemm.spec.precisions import MOST_INT8_INPUTS, Precision
+from mobilegemm.spec.recurrent import Activation, Activations, Direction, Form
 
 _Byte = Literal["uint8", "int8"]
 _Size = Annotated[int, Meta(ge=1, le=1 << 24)]
@@ -131,28 +134,31 @@ class QGemmLayer(_Layer, frozen=True, kw_only=True, tag="qgemm"):
         return None
 
 
-class GruLayer(_Layer, frozen=True, kw_only=True, tag="gru"):
+class _Recurrent(_Layer, frozen=True, kw_only=True):
     inputs: _Size
     hidden: _Size
     frames: _Size = 1
     batch: _Size = 1
     direction: Direction = "forward"
-    reset_after: bool = True
     activation: ActivationName = "tanh"
     gate_activation: ActivationName = "sigmoid"
     batch_first: bool = False
     precision: Precision | None = None
 
     @property
-    def directions(self) -> int:
-        return 2 if self.direction == "bidirectional" else 1
+    def form(self) -> Form:
+        raise NotImplementedError
+
+    def _shared_fields(self) -> dict[str, Any]:
+        functions = Activations(*map(Activation, (self.gate_activation, *[self.activation] * 2)))
+        sizes = {"inputs": self.inputs, "hidden": self.hidden}
+        return {**sizes, "direction": self.direction, "activations": (functions, functions)}
 
     @property
     def cost(self) -> Cost:
-        weights = self.directions * 3 * self.hidden * (self.inputs + self.hidden)
-        rows = self.frames * self.batch
-        floats = weights + rows * (self.inputs + self.directions * self.hidden)
-        return Cost(4 * floats, 2 * rows * weights)
+        form, rows = self.form, self.frames * self.batch
+        floats = form.frame_operations // 2 + rows * (form.inputs + form.outputs)
+        return Cost(4 * floats, rows * form.frame_operations)
 
     def mistake(self) -> str | None:
         if "sigmoid" not in self.gate_activation:
@@ -160,13 +166,35 @@ class GruLayer(_Layer, frozen=True, kw_only=True, tag="gru"):
         return None
 
     def beyond_int8(self) -> str | None:
-        outputs = self.directions * self.hidden
-        if max(self.inputs, outputs) > MOST_INT8_GRU_FEATURES:
-            return (
-                f"it has {self.inputs} inputs and {outputs} outputs, "
-                f"but an int8 GRU may have at most {MOST_INT8_GRU_FEATURES} of each"
-            )
-        return None
+        return self.form.beyond_int8(section_api("core.h"))
+
+
+class GruLayer(_Recurrent, frozen=True, kw_only=True, tag="gru"):
+    reset_after: bool = True
+
+    @property
+    def form(self) -> GruForm:
+        return GruForm(**self._shared_fields(), reset_after=self.reset_after)
+
+
+class LstmLayer(_Recurrent, frozen=True, kw_only=True, tag="lstm"):
+    proj_size: Annotated[int, Meta(ge=0, le=1 << 24)] = 0
+    peepholes: bool = False
+    input_forget: bool = False
+
+    @property
+    def form(self) -> LstmForm:
+        return LstmForm(
+            **self._shared_fields(),
+            proj_size=self.proj_size,
+            peepholes=self.peepholes,
+            coupled=self.input_forget,
+        )
+
+    def mistake(self) -> str | None:
+        if self.proj_size > self.hidden:
+            return f"`proj_size` is {self.proj_size}, but must be at most `hidden`, {self.hidden}"
+        return super().mistake()
 
 
 class EmbeddingLayer(_Layer, frozen=True, kw_only=True, tag="embedding"):
@@ -190,9 +218,10 @@ class EmbeddingLayer(_Layer, frozen=True, kw_only=True, tag="embedding"):
         return None
 
 
-WeightedLayer = DenseLayer | GruLayer | EmbeddingLayer
+RecurrentLayer = GruLayer | LstmLayer
+WeightedLayer = DenseLayer | RecurrentLayer | EmbeddingLayer
 """Those with float weights, which have a precision."""
-Layer = GemmLayer | DenseLayer | QGemmLayer | GruLayer | EmbeddingLayer
+Layer = GemmLayer | DenseLayer | QGemmLayer | RecurrentLayer | EmbeddingLayer
 
 
 @dataclass(frozen=True)

@@ -125,6 +125,10 @@ typedef struct mg_strides {
   ptrdiff_t plane;
 } mg_strides;
 
+typedef enum mg_limit {
+  MG_MOST_STACK_INPUTS = 16000 /* of a layer of byte weights, for a row to be packed on the stack */
+} mg_limit;
+
 typedef enum mg_activation {
   MG_IDENTITY = 0,
   MG_RELU = 1,

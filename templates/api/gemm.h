@@ -37,8 +37,8 @@ typedef struct mg_linear_weights {
 MG_API mg_status mg_linear_create(const mg_linear_weights *weights, const mg_context *context,
                                   mg_linear **layer);
 
-/* The scratch with which the layer runs at full speed. Only an MG_INT8 layer of more than 16000
- * inputs can't do without. */
+/* The scratch with which the layer runs at full speed. Only an MG_INT8 layer of more than
+ * MG_MOST_STACK_INPUTS inputs can't do without. */
 MG_API mg_status mg_linear_scratch_size(const mg_linear *layer, const mg_context *context, size_t *size);
 
 /* Applies the layer to dense rows: x is rows x inputs and y is rows x outputs. */

@@ -130,9 +130,10 @@ MG_API mg_status mg_cl_qlinear_run_strided(const mg_cl_qlinear *layer, const mg_
                                            const mg_cl_context *context);
 MG_API mg_status mg_cl_qlinear_destroy(mg_cl_qlinear *layer);
 
-/* ---- OpenCL: GRU ---- */
+/* ---- OpenCL: recurrent layers ---- */
 
 typedef struct mg_cl_gru mg_cl_gru;
+typedef struct mg_cl_lstm mg_cl_lstm;
 
 /* mg_sequences, with a null buffer for a null pointer. The lengths are in the host's memory. */
 typedef struct mg_cl_sequences {
@@ -160,6 +161,25 @@ MG_API mg_status mg_cl_gru_step(const mg_cl_gru *gru, ptrdiff_t batch, const mg_
                                 const mg_cl_view *state, const mg_cl_view *y,
                                 const mg_cl_context *context);
 MG_API mg_status mg_cl_gru_destroy(mg_cl_gru *gru);
+
+/* mg_lstm_memory, with a null buffer for a null pointer. */
+typedef struct mg_cl_lstm_memory {
+  mg_cl_view c0;
+  mg_sequence_strides c0_strides;
+  mg_cl_view c;
+  mg_sequence_strides c_strides;
+} mg_cl_lstm_memory;
+
+/* The same for an LSTM. */
+MG_API mg_status mg_cl_lstm_create(const mg_lstm_weights *weights, const mg_cl_context *context,
+                                   mg_cl_lstm **lstm);
+MG_API mg_status mg_cl_lstm_run_strided(const mg_cl_lstm *lstm, const mg_cl_sequences *sequences,
+                                        const mg_cl_lstm_memory *memory,
+                                        const mg_cl_context *context);
+MG_API mg_status mg_cl_lstm_step(const mg_cl_lstm *lstm, ptrdiff_t batch, const mg_cl_view *x,
+                                 const mg_cl_view *h, const mg_cl_view *c, const mg_cl_view *y,
+                                 const mg_cl_context *context);
+MG_API mg_status mg_cl_lstm_destroy(mg_cl_lstm *lstm);
 
 /* ---- OpenCL: embeddings ----
  *

@@ -66,7 +66,7 @@ MG_API mg_status mg_qlinear_create(const mg_qlinear_weights *weights, const mg_c
                                    mg_qlinear **layer);
 
 /* Applies the layer to dense rows, of a type that it was made for. Scratch is optional while k is
- * at most 16000. */
+ * at most MG_MOST_STACK_INPUTS. */
 MG_API mg_status mg_qlinear_run(const mg_qlinear *layer, ptrdiff_t rows, mg_integer a_type,
                                 const void *a, void *y, const mg_context *context);
 

@@ -41,6 +41,6 @@ static mg_status layer_scratch_size(const binding *self, const void *data, const
 MG_API PyObject *shim_linear(const binding *self, PyObject *const *arguments, mg_status *status) {
   array x;
   if (!read_typed(arguments[0], FLOAT32, &x)) return decline(status);
-  const product_kind kind = {FLOAT32, apply, layer_scratch_size, self->values[0] > LAYER_STACK_DEPTH, NULL};
+  const product_kind kind = {FLOAT32, apply, layer_scratch_size, self->values[0] > MG_MOST_STACK_INPUTS, NULL};
   return run_layer(self, &kind, &x, arguments[1], status);
 }

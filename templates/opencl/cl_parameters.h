@@ -69,16 +69,21 @@ typedef struct {
   float slope, offset;
 } mg_cl_activation;
 
+/* The rows of one sequence's working memory. The third has a GRU's update gate between its stages, or an
+ * LSTM's c, and the fourth has what a second stage multiplies. */
+enum { CELL_EVEN_STATE, CELL_ODD_STATE, CELL_KEPT, CELL_SECOND_SOURCE, CELL_ROWS };
+
 typedef struct {
   int hidden, padded; /* the second is a multiple of 4 */
-  int frames, reverse, reset_before, update_takes_candidate;
-  int first_step, end_step; /* a frame is one step, or two with the reset before */
+  int width;          /* of h */
+  int frames, reverse, two_stages, update_takes_candidate, coupled, has_peepholes;
+  int first_step, end_step; /* each stage of each frame is a step */
   int first_frame;          /* the one that x starts with */
   int has_lengths, has_y, has_h;
   float clip;
-  mg_cl_activation gate, candidate;
+  mg_cl_activation gate, candidate, output;
   mg_cl_matrix x, y, h; /* a batch is a frame, and a row is a sequence */
-} mg_cl_gru_parameters;
+} mg_cl_cell_parameters;
 
 typedef struct {
   mg_cl_extents quads; /* of the output */

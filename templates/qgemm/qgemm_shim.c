@@ -97,6 +97,6 @@ MG_API PyObject *shim_qlinear(const binding *self, PyObject *const *arguments, m
   mg_integer type;
   if (!read_bytes_type(arguments[0], &a, &type)) return decline(status);
   const product_kind kind = {element_of((mg_integer)self->values[2]), apply, scratch_size,
-                             self->values[0] > LAYER_STACK_DEPTH, &type};
+                             self->values[0] > MG_MOST_STACK_INPUTS, &type};
   return run_layer(self, &kind, &a, arguments[1], status);
 }

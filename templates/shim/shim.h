@@ -128,9 +128,6 @@ PyObject *as_scalar(PyObject *result);
 
 /* ---- Products ---- */
 
-/* The most inputs with which a layer of byte weights needs no scratch. */
-enum { LAYER_STACK_DEPTH = 16000 };
-
 /* What is particular to one kind of product. */
 typedef struct {
   element result;

@@ -9,12 +9,12 @@ from mobilegemm.spec.api import whole_api
 from mobilegemm.spec.opencl import SCHEDULES
 from mobilegemm.spec.recipe import Recipe
 
-PROGRAMS = ("bag", "copy", "fused", "gru", "pack", "product")
+PROGRAMS = ("bag", "copy", "fused", "pack", "product", "recurrent")
 """Each is a `.cl` file with one kernel of the same name."""
 _ENUMS = ("mg_activation", "mg_precision", "mg_requant_kind")
 _HEADERS = ("device", "driver", "parameters", "product", "sources")
 _PLATFORM = ("buffer", "device", "driver", "program")
-_OPERATIONS = ("embedding", "fused", "gru", "linear", "product", "quantized", "weights")
+_OPERATIONS = ("embedding", "fused", "linear", "product", "quantized", "recurrent", "weights")
 
 
 def _literals(text: str) -> list[str]:
@@ -34,9 +34,9 @@ def _symbol(file: str) -> str:
 
 
 def kernel_sources() -> Sources:
-    """The `.cl` files, and the two headers that they share with the C."""
+    """The `.cl` files, and the headers that they share with the C."""
     kernels = Sources()
-    kernels.add("core/activations.h")
+    kernels.add_all("core", "activations.h", "cells.h")
     kernels.add("opencl/prelude.cl.j2", enums={name: whole_api().enums[name] for name in _ENUMS})
     kernels.add_all("opencl", "cl_parameters.h", "tile.cl", *(f"{name}.cl" for name in PROGRAMS))
     return kernels
