@@ -13,8 +13,8 @@ from onnx import helper
 
 from mobilegemm.measure.case import Case
 from mobilegemm.measure.cases.gemm import Linear
-from mobilegemm.measure.cases.gru import Gru
 from mobilegemm.measure.cases.qgemm import QLinear
+from mobilegemm.measure.cases.recurrent import Recurrent
 from mobilegemm.spec.gru import GruForm
 from mobilegemm.spec.model import ModelFile
 
@@ -77,7 +77,9 @@ def gru(frames: int, batch: int, inputs: int, hidden: int) -> tuple[Case, Trial]
     arrays |= {"b": _weights(1, 6 * hidden), "h": _weights(1, batch, hidden)}
     names = ["x", "w", "r", "b", "", "h"]
     node = helper.make_node("GRU", names, ["y"], hidden_size=hidden, linear_before_reset=1)
-    case = Gru(GruForm(inputs, hidden, reset_after=True), frames, batch, step=frames == 1).case()
+    case = Recurrent(
+        GruForm(inputs, hidden, reset_after=True), frames, batch, step=frames == 1
+    ).case()
     return case, _trial(node, arrays)
 
 
