@@ -80,7 +80,11 @@ class Nest:
     @property
     def is_scatter(self) -> bool:
         """Whether data decides where it stores. Its points then run one by one, in order."""
-        return self.shift is not None and any(x.op == "load" for x in walk([self.shift]))
+        if self.shift is None:
+            return False
+        # Ids that are all one constant need no load, but their updates still add up in one place.
+        combines = any(x.args and x.data.buffer is self.out.buffer for x in self.loads)
+        return combines or any(x.op == "load" for x in walk([self.shift]))
 
     @property
     def is_product(self) -> bool:

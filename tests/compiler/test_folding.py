@@ -119,6 +119,10 @@ FORMS = {
     "large_product": ((9, 300), on_input("MatMul", normal(300, 421))),
     "large_vector": ((1, 777), on_input("MatMul", normal(777, 129))),
     "thin_product": ((1, 401), on_input("MatMul", normal(401, 3))),
+    "one_place": (
+        (9,),
+        lambda g, x: g.add("ScatterND", x, [[2]] * 9, g.input("x", x), reduction="add"),
+    ),
     "shuffle": ((200,), on_input("Gather", np.random.default_rng(0).permutation(200))),
 }
 
