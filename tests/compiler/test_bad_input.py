@@ -67,7 +67,7 @@ def test_an_opset_out_of_range_is_listed_with_the_rest(tmp_path, opset):
         ("--state calls=calls_out --constant calls=1", "both a constant and a state"),
         ("--shape x=1,1,7", "has shape (1,1,6), not (1,1,7)"),
         ("--shape x=1,one", "is not a shape"),
-        ("--shape x=1,-1,6", "negative"),
+        ("--shape x=1,-1,6", "-1, which is not a size"),
         ("--shape x", "must have the form INPUT=SIZES"),
         ("--shape x=1,1,6 --shape x=1,1,6", "given twice"),
         ("--constant ids=1,2,3", "it has 3 values"),

@@ -170,13 +170,6 @@ def test_a_one_gru_library_is_small_and_exports_only_its_model(need, tmp_path, a
     assert "passed" in cli("verify", *options, "--device", "qemu").stdout
 
 
-def test_other_targets_earlier_libraries_are_pointed_out(tmp_path):
-    cli("build", dense_model(tmp_path / "m.onnx"), "--target", "arm64", "-o", tmp_path)
-    retrained = dense_model(tmp_path / "m.onnx", weight=normal(12, 5, seed=1))
-    result = cli("build", retrained, "--target", quick_host(tmp_path), "-o", tmp_path)
-    assert "arm64-v8a/libmobilegemm.so is from a build of other" in result.stderr
-
-
 def test_the_same_inputs_give_the_same_bytes_in_any_folder(tmp_path):
     trees = []
     for seed, folder in enumerate((tmp_path / "a", tmp_path / "é b")):

@@ -98,7 +98,7 @@ def test_verify_runs_the_users_data(tmp_path, monkeypatch):
     sabotage(monkeypatch, "Clip", lambda b, node, x, *bounds: x)
     cli(*arguments)
     report = cli(*arguments, "--data", tmp_path / "data.npz", status=1).stdout
-    assert "[1, 1] is 500, not 100" in report and "'limit'" in report
+    assert re.search(r"call 2: .*\[1\] is 500, not 100", report) and "'limit'" in report
 
 
 IDS, X = np.zeros((4, 2), np.int64), normal(4, 1, 1, 6)
