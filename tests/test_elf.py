@@ -92,3 +92,9 @@ def test_the_archive_declares_every_opencl_library_that_the_loader_tries(tmp_pat
     tried = re.search(r"__ANDROID__.*?names\[\] = \{(.*?)\}", driver, re.S)[1]
     assert set(declared) == set(re.findall('"(.+?)"', tried))
     assert {"libOpenCL.so", "libOpenCL-pixel.so", "libOpenCL-car.so"} <= set(declared)
+
+
+def test_no_template_has_a_pragma_that_ndk_r23_refuses():
+    """Its clang is 12, older than any that the tests have. MG_UNROLL suits every compiler."""
+    templates = (ROOT / "templates").glob("*/*.*")
+    assert [x.name for x in templates if "GCC unroll" in x.read_text()] == ["internal.h"]

@@ -31,7 +31,7 @@ MG_INLINE void copy_line(float *to, ptrdiff_t to_stride, const float *from, ptrd
     for (; at + 4 <= count; at += 4)
       quad_store(to + at, (quad){from[at * stride], from[(at + 1) * stride], from[(at + 2) * stride],
                                  from[(at + 3) * stride]});
-  _Pragma("GCC unroll 4") for (; at < count; at++) to[at * to_stride] = from[at * stride];
+  MG_UNROLL(4) for (; at < count; at++) to[at * to_stride] = from[at * stride];
 }
 
 static MG_NOINLINE void copy(mg_plane to, mg_plane from, ptrdiff_t rows, ptrdiff_t columns) {

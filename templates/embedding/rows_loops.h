@@ -5,7 +5,7 @@
 
 #include "rows.h"
 
-#define UNROLLED _Pragma("GCC unroll 16")
+#define UNROLLED MG_UNROLL(16)
 
 /* Widening takes registers too, most of all for halves with no instruction for it, and 32-bit ARM has 16. */
 MG_INLINE int widest_sum(mg_precision precision) {
@@ -37,7 +37,7 @@ typedef struct {
 MG_INLINE void copy_short(short_rows s, size_t part) {
   const size_t rest = s.size - part;
   if (!rest && part >= 4 && part <= 16) {
-    _Pragma("GCC unroll 2") for (ptrdiff_t index = 0; index < s.count; index++)
+    MG_UNROLL(2) for (ptrdiff_t index = 0; index < s.count; index++)
       __builtin_memmove(s.out + index * s.out_stride, s.table + s.rows[index] * s.table_stride, part);
     return;
   }

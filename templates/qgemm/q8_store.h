@@ -142,7 +142,7 @@ MG_INLINE void store_row(void *c, mg_integer type, const uint32_t *x, ptrdiff_t 
   for (ptrdiff_t row = 0; row < rows; row += 2) {                                              \
     const ptrdiff_t other = mg_min(row + 1, rows - 1);                                         \
     type *first = (type *)c + row * strides.row, *second = (type *)c + other * strides.row;    \
-    _Pragma("GCC unroll 1") for (ptrdiff_t column = 0; column < columns; column++) {           \
+    MG_UNROLL(1) for (ptrdiff_t column = 0; column < columns; column++) {           \
       first[column * strides.column] = (type)sums[row * MG_I8_STRIP + column];                 \
       second[column * strides.column] = (type)sums[other * MG_I8_STRIP + column];              \
     }                                                                                          \

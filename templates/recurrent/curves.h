@@ -12,7 +12,7 @@
 
 /* These work in place on one or two vectors. The compiler keeps to the order written, so each step
  * is done for both before the next. */
-#define EACH _Pragma("GCC unroll 2") for (int i = 0; i < count; i++)
+#define EACH MG_UNROLL(2) for (int i = 0; i < count; i++)
 
 /* 2^y = power * (even + odd) / (even - odd): a minimax fit to the fraction of y, for |y| <= 127. */
 typedef struct { vf power[2], even[2], odd[2]; } exponential;

@@ -131,7 +131,7 @@ static void lstm_any(const mg_cell_tile *tile) {
 static void lstm_narrowed(const mg_cell_tile *tile) {
   const mg_cell_tile t = *tile;
   for (ptrdiff_t row = 0; row < t.rows; row++)
-#pragma GCC unroll 1
+    MG_UNROLL(1)
     for (ptrdiff_t unit = 0; unit < t.units; unit += LANES)
       vf_store(t.current + row * t.row_stride + unit, vf_load(t.sums + row * t.sums_stride + unit));
 }
