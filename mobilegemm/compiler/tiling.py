@@ -18,6 +18,7 @@ WIDE_PANEL = 32
 """Floats across a panel of a large constant on x86, so that all its tiers share one copy."""
 LARGE_CONSTANT = 1 << 15
 _MOST_SPREAD = 1024
+_MOST_IN_A_STEP, _MOST_SLIDING_TAPS = 96, 9
 _TALLEST_VARYING = 6
 """Rows with a run-time size need a tile of every height up to the tallest."""
 _VARYING_LANES = 1.3
@@ -77,6 +78,11 @@ class Tiling(NamedTuple):
     """The one whose rows share a tile, or none."""
     rows: int = 1
     vectors: int = 1
+    slide: int = 0
+    """If the fold's innermost loop goes the same way as the rows, its steps from one row to the next.
+
+    The tile is then a sliding window, and loads each vector once for all the taps that meet it.
+    """
 
 
 def chains(sums: int, depth: int, machine: Machine) -> int:
@@ -182,31 +188,61 @@ class _Work(NamedTuple):
     term_cost: int
     value_cost: int
     product: bool
+    broadcasts: bool
+    """Whether it is a product of vectors and single numbers, which is what the assembly loops do."""
     tallest: int
+    slide: int
+    sliding: float
+    """The cost of one of the loads that slide, which `term` leaves out."""
     panelled: bool
     """Whether a tile's width must suit `WIDE_PANEL`."""
 
 
 def _step_cost(work: _Work, rows: int, vectors: int, machine: Machine) -> float:
     arithmetic, loads = rows * vectors * work.term_cost, work.term.of_tile(rows, vectors)
+    loads += work.sliding * vectors * ((rows - 1) * work.slide / work.innermost + 1)
     if machine.by_lane:  # phones' little cores issue little beside a multiply-add
-        busy = arithmetic + 0.75 * loads + (0.5 if vectors % 2 == 0 else 1.5)
+        busy = (
+            arithmetic
+            + 0.75 * loads
+            + (0 if work.slide else 0.5 if work.broadcasts and vectors % 2 == 0 else 2)
+        )
     else:
         busy = max(arithmetic, loads) + 0.15 * min(arithmetic, loads) + 0.3
     return max(busy, machine.in_flight / chains(rows * vectors, work.innermost, machine))
 
 
+def _spare_registers(work: _Work, rows: int, vectors: int, machine: Machine) -> int:
+    """What a step needs beside the sums. Compilers spill a tile that leaves them none over."""
+    if work.slide:
+        held = work.innermost + 3
+    elif machine.by_lane:
+        held = rows + 4
+    else:  # without a fused multiply-add, the product takes one more
+        held = min(rows, vectors) + 2 + (machine.lanes == 4 and machine.registers > 8)
+    return held + 2 * (work.term_cost > 1)
+
+
 def _shapes(work: _Work, machine: Machine) -> Iterator[tuple[int, int]]:
     """The tiles that fit in the registers."""
-    for vectors in range(1, min(-(-work.width // machine.lanes), 8) + 1):
-        width = vectors * machine.lanes
+    count = -(-work.width // machine.lanes)
+    for vectors in range(1, min(count, machine.registers // 2, 8) + 1):
+        width, last = (
+            vectors * machine.lanes,
+            -(-(work.width % (vectors * machine.lanes)) // machine.lanes),
+        )
         if work.panelled and WIDE_PANEL % width and (width % WIDE_PANEL or machine.lanes < 16):
             continue
+        # An odd width has no assembly loop, and the compiler's own spills 16 registers.
+        odd = any(n > 1 and n % 2 for n in (vectors, last))
+        if odd and work.broadcasts and machine.by_lane and machine.registers <= 16:
+            continue
         for rows in range(1, min(work.height, work.tallest) + 1):
-            spare = rows + 4 if machine.by_lane else min(rows, vectors) + 1
-            spare += 2 * (work.term_cost > 1)
-            few = rows * vectors * (work.term_cost + work.value_cost // 4) <= 96
-            if rows * vectors == 1 or (few and rows * vectors + spare <= machine.registers):
+            each = work.term_cost * (work.innermost if work.slide else 1) + work.value_cost // 4
+            fits = (
+                rows * vectors + _spare_registers(work, rows, vectors, machine) <= machine.registers
+            )
+            if rows * vectors == 1 or (fits and rows * vectors * each <= _MOST_IN_A_STEP):
                 yield rows, vectors
 
 
@@ -248,34 +284,61 @@ def _inner_order(inner: list[Group], across: Group, form: Form) -> list[Group]:
     return sorted(inner, key=merit)
 
 
+def _slide(use: Use, down: Group, step: Group, form: Form) -> int:
+    """The steps that take an operand from one row's place to the next's, if few enough to share."""
+    row, tap, taps = _stride(use, down), _stride(use, step), extent_of(step, form)
+    if use.kind != "load" or not use.in_term or not tap or row % tap or is_varying(step, form):
+        return 0
+    return row // tap if 0 < row // tap < taps <= _MOST_SLIDING_TAPS else 0
+
+
+def _work(
+    form: Form, machine: Machine, across: Group, down: Group, step: Group, slides: bool
+) -> _Work:
+    costs = [(use, _access_cost(use, across, step, form, machine)) for use in form.uses]
+    sliding = [
+        x for x in costs if slides and _stride(x[0], across) and _slide(x[0], down, step, form)
+    ][:1]
+    terms = [x for x in costs if x[0].in_term and x not in sliding]
+    width, tallest = extent_of(across, form), machine.registers if sliding else machine.tallest
+    wide = any(is_large(use, form) and _stride(use, across) for use in form.uses)
+    return _Work(
+        width=width,
+        height=extent_of(down, form),
+        depth=math.prod(form.extents[form.outer :]),
+        innermost=extent_of(step, form),
+        term=_traffic(terms, across, down),
+        value=_traffic([x for x in costs if not x[0].in_term], across, down),
+        term_cost=form.term_cost,
+        value_cost=form.value_cost,
+        product=form.product,
+        broadcasts=form.product
+        and not sliding
+        and not all(_stride(use, across) for use, _ in terms),
+        tallest=min(tallest, _TALLEST_VARYING) if is_varying(down, form) else tallest,
+        slide=sum(_slide(use, down, step, form) for use, _ in sliding),
+        sliding=sum(cost for _, cost in sliding),
+        panelled=wide and not machine.by_lane and width >= 4 * WIDE_PANEL,
+    )
+
+
 def _tiled_folds(
     form: Form, machine: Machine, outer: list[Group], inner: list[Group]
 ) -> Iterator[Tiling]:
-    points, depth = math.prod(form.extents[: form.outer]), math.prod(form.extents[form.outer :])
+    points = math.prod(form.extents[: form.outer])
     for across in outer or [()]:
-        order, width = _inner_order(inner, across, form), extent_of(across, form)
-        costs = [(use, _access_cost(use, across, order[-1], form, machine)) for use in form.uses]
-        terms, values = ([x for x in costs if x[0].in_term is wanted] for wanted in (True, False))
-        wide = any(is_large(use, form) and _stride(use, across) for use in form.uses)
+        usual = _inner_order(inner, across, form)
         for down in [group for group in outer if group != across] or [()]:
-            height = extent_of(down, form)
-            work = _Work(
-                width=width,
-                height=height,
-                depth=depth,
-                innermost=extent_of(order[-1], form),
-                term=_traffic(terms, across, down),
-                value=_traffic(values, across, down),
-                term_cost=form.term_cost,
-                value_cost=form.value_cost,
-                product=form.product,
-                tallest=min(machine.tallest, _TALLEST_VARYING)
-                if is_varying(down, form)
-                else machine.tallest,
-                panelled=wide and not machine.by_lane and width >= 4 * WIDE_PANEL,
-            )
-            cost, rows, vectors = _best_tile(work, points // width // height, machine)
-            yield Tiling(cost, tuple(outer), tuple(order), across, down, rows, vectors)
+            sliding = [g for g in inner if any(_slide(use, down, g, form) for use in form.uses)]
+            for step, slides in [(usual[-1], False), *((group, True) for group in sliding)]:
+                work, order = (
+                    _work(form, machine, across, down, step, slides),
+                    (*(g for g in usual if g != step), step),
+                )
+                cost, rows, vectors = _best_tile(work, points // work.width // work.height, machine)
+                yield Tiling(
+                    cost, tuple(outer), order, across, down, rows, vectors, work.slide * (rows > 1)
+                )
 
 
 def _lane_folds(

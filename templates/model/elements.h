@@ -40,6 +40,11 @@ MG_INLINE vf vf_look_up(const float *p, ptrdiff_t stride, vi shifts, ptrdiff_t n
   return x;
 }
 
+/* Asks for the line so many floats on to be brought nearer. It may lie beyond the array. */
+MG_INLINE void mg_prefetch(const float *p, ptrdiff_t ahead) {
+  __builtin_prefetch((const void *)((uintptr_t)p + (uintptr_t)ahead * sizeof(float)), 0, 2);
+}
+
 /* The inputs and outputs whose integers aren't 32 bits wide. */
 #define INTEGER_ELEMENTS(name, type, read)                                          \
   MG_INLINE vi vi_read_##name(const type *p, ptrdiff_t stride, ptrdiff_t n) {       \

@@ -3,8 +3,7 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,9 +12,19 @@ from mobilegemm.codegen.model.operands import Operand, Operands, Place, Step
 from mobilegemm.compiler.expression import Expr, walk
 from mobilegemm.compiler.forms import loops_of
 from mobilegemm.compiler.tiling import Group
+from mobilegemm.spec.tiles import Sums
 
 _INFIX = {"add": "+", "subtract": "-", "multiply": "*", "quotient": "/"}
 _LONGEST_UNNAMED = 56
+
+
+Counts = tuple[int | str, ...]
+"""The elements in each vector, or C for that. Only the last may have fewer than the lanes."""
+
+
+def sum_name(row: int, vector: int, chain: int = 0) -> str:
+    """As the library's inner loops know it."""
+    return Sums("", 0, 0).sum(row, vector, chain)
 
 
 def literal_text(value: float, integer: bool) -> str:
@@ -38,8 +47,7 @@ class Block:
 
     place: Place
     across: Group
-    counts: tuple[int | str, ...]
-    """The elements in each vector, or C for that. Only the last may have fewer than the lanes."""
+    counts: Counts
     lanes: int
     down: Group = ()
     rows: int = 1
@@ -50,6 +58,9 @@ class Block:
         return (
             cells if len(self.counts) <= self.rows else sorted(cells, key=lambda cell: cell[::-1])
         )
+
+    def placed(self, group: Group, step: Step) -> "Block":
+        return replace(self, place={**self.place, group: step})
 
     def at(self, row: int, vector: int) -> Place:
         moves = {self.down: row, self.across: vector * self.lanes}
@@ -67,15 +78,15 @@ class Formulas:
     def __init__(
         self,
         lines: Lines,
-        names: Iterator[int],
         operands: Operands,
         block: Block,
         root: Expr,
         in_term: bool = False,
-        total: Callable[[int, int], str] | None = None,
+        loaded: dict[str, str] | None = None,
     ) -> None:
-        self._lines, self._names, self._operands, self._block = lines, names, operands, block
-        self._in_term, self._total = in_term, total
+        """`loaded` names each load by its text, for several steps that share their loads."""
+        self._loaded = loaded
+        self._lines, self._operands, self.block, self._in_term = lines, operands, block, in_term
         self._uses = Counter(arg for x in walk([root]) for arg in x.args)
         self._known: dict[tuple[Expr, int, int], str] = {}
         self._varies: dict[Expr, tuple[bool, bool]] = {}
@@ -84,7 +95,7 @@ class Formulas:
         """Whether it differs from row to row, and from lane to lane."""
         if x not in self._varies:
             loops, summed = loops_of(x), any(part.op == "total" for part in walk([x]))
-            down, across = (self._operands.loops(g) for g in (self._block.down, self._block.across))
+            down, across = (self._operands.loops(g) for g in (self.block.down, self.block.across))
             self._varies[x] = summed or bool(loops & down), summed or bool(loops & across)
         return self._varies[x]
 
@@ -93,18 +104,22 @@ class Formulas:
         if x.op == "literal":
             return literal_text(x.data, x.integer)
         if x.op == "total":
-            assert self._total
-            return self._total(row, vector)
+            return sum_name(row, vector)
         by_row, by_vector = self._variation(x)
         key = (x, row * by_row, vector * by_vector)
         if key not in self._known:
             text = self._spelled(*key)
-            shared = (self._block.rows > 1 and not by_row) or (
-                len(self._block.counts) > 1 and not by_vector
+            shared = (self.block.rows > 1 and not by_row) or (
+                len(self.block.counts) > 1 and not by_vector
             )
-            if shared or self._uses[x] > 1 or len(text) > _LONGEST_UNNAMED:
-                name = f"e{next(self._names)}"
+            names = self._loaded if self._loaded is not None and x.op == "load" else None
+            if names is not None and text in names:
+                text = names[text]
+            elif names is not None or shared or self._uses[x] > 1 or len(text) > _LONGEST_UNNAMED:
+                name = self._lines.new_name()
                 self._lines.add(f"const {vector_type(x)} {name} = {text};")
+                if names is not None:
+                    names[text] = name
                 text = name
             self._known[key] = text
         return self._known[key]
@@ -125,7 +140,7 @@ class Formulas:
         return f"{vector_type(x.args[-1])}_{x.op}({', '.join(args)})"
 
     def _leaf(self, x: Expr, row: int, vector: int) -> str:
-        operand, block = self._operands.of(x, self._in_term), self._block
+        operand, block = self._operands.of(x, self._in_term), self.block
         place, stride = block.at(row, vector), operand.strides.get(block.across, 0)
         address, count = operand.address(place), block.counts[vector]
         if x.op == "position":
@@ -142,7 +157,7 @@ class Formulas:
             address += f" + ({shift})[0]"
         if not stride:
             return f"{cast}vf_all({f'*({address})' if x.args else _element(operand, place)})"
-        # Part of a vector is read as a whole one where that is harmless, unless it is a narrow load.
+        # Part of a vector is read as a whole one where that is harmless, unless it is narrow.
         narrow = isinstance(count, int) and not count & (count - 1)
         whole = operand.has_slack and (
             self._in_term or not narrow or operand.name.startswith("constant")
@@ -152,7 +167,7 @@ class Formulas:
         return f"{cast}vf_read({address}, {stride}, {count})"
 
     def store(self, value: Expr, shift: Expr | None, row: int, vector: int) -> None:
-        out, block = self._operands.out, self._block
+        out, block = self._operands.out, self.block
         address, stride = out.address(block.at(row, vector)), out.strides.get(block.across, 0)
         text, count = self.text(value, row, vector), block.counts[vector]
         if shift is not None:

@@ -1,5 +1,6 @@
 """Writing indented C, a statement at a time."""
 
+import itertools
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
@@ -7,7 +8,10 @@ from contextlib import contextmanager
 class Lines:
     def __init__(self) -> None:
         self._lines: list[str] = []
-        self._depth = 0
+        self._depth, self._names = 0, itertools.count()
+
+    def new_name(self) -> str:
+        return f"e{next(self._names)}"
 
     def add(self, text: str) -> None:
         for line in text.splitlines():

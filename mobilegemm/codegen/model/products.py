@@ -10,6 +10,7 @@ from mobilegemm.codegen.model.operands import Operands, Place
 from mobilegemm.codegen.ops.gemm import tvm_tiles
 from mobilegemm.codegen.sources import render
 from mobilegemm.compiler.graph import Nest
+from mobilegemm.compiler.sizes import varies
 from mobilegemm.compiler.tiling import Group, Machine
 from mobilegemm.spec.isa import Isa
 from mobilegemm.spec.recipe import Recipe
@@ -21,6 +22,8 @@ _SHORTEST = 4
 class ProductLoop(NamedTuple):
     text: Callable[[Place], str]
     takes_pipeline: bool
+    steps: int
+    """Those that it takes, which may leave a few at the end."""
 
 
 @dataclass(frozen=True)
@@ -61,8 +64,10 @@ class ProductLoops:
         tile = Tile("", block.rows, chains, vectors, vectors * vector.lanes, unroll)
         from_tvm = self._from_tvm().get((block.rows, vectors))
         asm = None if from_tvm else model_loops(self.recipe, self.isa, tile, in_order)
+        count = operands.count(step)
+        steps = depth if varies(count) or from_tvm else depth // unroll * unroll
         fields = [
-            f".depth = {operands.bound(step)}",
+            f".depth = {operands.bound(step) if varies(count) else steps}",
             f".a_stride = {a.strides.get(block.down, 0)}",
             f".b_stride = {4 * b.strides.get(step, 0)}",
             f".panel_stride = {4 * (b.panels.offset(pair) if b.panels else pair)}",
@@ -80,4 +85,4 @@ class ProductLoops:
                 "model/products.j2", tile=tile, vector=vector, asm=asm, from_tvm=from_tvm, **found
             )
 
-        return ProductLoop(text, bool(asm and asm.in_order))
+        return ProductLoop(text, bool(asm and asm.in_order), steps)

@@ -26,7 +26,9 @@ from mobilegemm.compiler.sizes import (
 )
 
 _NODES_BESIDE_A_CALL = 3
-_BYTES_FOR_EACH_COST = 4
+_LARGE_MODEL = 8_000_000
+"""The multiply-adds from which a model repays waking other threads."""
+_BYTES_FOR_EACH_COST = 32
 """The pool weighs work in bytes moved."""
 _IN_ORDER_SHARE = 0.04
 """Of a model's multiply-adds, from which a shape of product gets loops for the in-order cores."""
@@ -34,12 +36,14 @@ _IN_ORDER_SHARE = 0.04
 
 class Function(NamedTuple):
     name: str
-    parameters: tuple[str, ...]
-    body: str
-    summary: str
-    shared_arguments: list[str]
-    """If threads can share it, C for its arguments, from an array `a` of integers."""
+    kernel: Kernel
     nodes: dict[str, None]
+
+    @property
+    def shared_arguments(self) -> list[str]:
+        """C for its arguments but the range, from an array `a` of integers."""
+        types = (text.rpartition(" ")[0] for text in self.kernel.parameters[:-2])
+        return [f"({c_type.removesuffix('restrict')})a[{n}]" for n, c_type in enumerate(types)]
 
 
 class ProfileStep(NamedTuple):
@@ -84,25 +88,7 @@ class _Writer:
 
     def _function(self, kernel: Kernel, nest: Nest) -> Function:
         if kernel not in self._functions:
-            kind = (
-                "product"
-                if nest.is_product
-                else "fold"
-                if nest.fold
-                else "copy"
-                if nest.source
-                else "map"
-            )
-            types = [
-                text.rpartition(" ")[0].removesuffix("restrict") for text in kernel.parameters[:-2]
-            ]
-            shared = (
-                [f"({c_type})a[{n}]" for n, c_type in enumerate(types)] if kernel.is_shared else []
-            )
-            name = f"{kind}{len(self._functions)}"
-            self._functions[kernel] = Function(
-                name, kernel.parameters, kernel.body, kernel.summary, shared, {}
-            )
+            self._functions[kernel] = Function(f"{kernel.kind}{len(self._functions)}", kernel, {})
             self.code.kernels.append(self._functions[kernel])
         self._functions[kernel].nodes.update(dict.fromkeys(map(comment, nest.nodes)))
         return self._functions[kernel]
@@ -122,10 +108,8 @@ class _Writer:
         elif source.role == "fault":
             base, start = "(float *)&fault", 0
         else:
-            base, start = (
-                f"({c_element(source.dtype)} *)call->arrays[{(graph.inputs + graph.outputs).index(source)}]",
-                0,
-            )
+            number = (graph.inputs + graph.outputs).index(source)
+            base, start = f"({c_element(source.dtype)} *)call->arrays[{number}]", 0
         if varies(at.offset):
             return sum_text(base, counters | {f"({self._size(at.offset)})": 1}, start)
         return sum_text(base, counters, start + highest(at.offset))
@@ -135,9 +119,10 @@ class _Writer:
 
     def _call(self, lines: Lines, nest: Nest, call: Call) -> None:
         function = self._function(call.kernel, nest)
-        arguments = [self._argument(x, nest) for x in call.arguments] + [
-            "pipeline"
-        ] * call.takes_pipeline
+        arguments = [self._argument(x, nest) for x in call.arguments]
+        arguments += ["blocking.pipeline"] * call.takes_pipeline
+        if size := call.kernel.trip_bytes:
+            arguments.append(f"mg_max(blocking.block_kb * 1024 / {size}, 1)")
         more = ", ..." * (len(nest.nodes) > _NODES_BESIDE_A_CALL)
         lines.add(f"/* {', '.join(map(comment, nest.nodes[:_NODES_BESIDE_A_CALL]))}{more} */")
         if call.kernel.is_shared:
@@ -205,21 +190,21 @@ class _Writer:
         for nest in plan.graph.nests:
             work[_shape_of(nest)] = work.get(_shape_of(nest), 0) + nest.multiply_adds
         enough = _IN_ORDER_SHARE * plan.graph.multiply_adds
+        is_large = plan.graph.multiply_adds >= _LARGE_MODEL
         calls = [
-            (nest, write_kernel(nest, machine, self._products, work[_shape_of(nest)] >= enough))
+            (nest, write_kernel(nest, self._products, work[_shape_of(nest)] >= enough, is_large))
             for nest in plan.graph.nests
         ]
         lines = Lines()
-        lines.add(
-            "float *const kept = call->kept, *const working = call->working;\n(void)kept, (void)working;"
-        )
+        lines.add("float *const kept = call->kept, *const working = call->working;")
+        lines.add("(void)kept, (void)working;")
         if plan.graph.sizes:
             lines.add("const ptrdiff_t *const sizes = call->sizes;\n(void)sizes;")
         if any(nest.out.buffer.role == "fault" for nest, _ in calls):
             lines.add("int32_t fault;")
-        if any(call.takes_pipeline for _, call in calls):
+        if any(call.takes_pipeline or call.kernel.trip_bytes for _, call in calls):
             schedule = f"mg_schedule_here(call->context, call->tier, {plan.graph.multiply_adds}.0f)"
-            lines.add(f"const mg_pipeline pipeline = {schedule}.blocking.pipeline;")
+            lines.add(f"const mg_blocking blocking = {schedule}.blocking;")
         if self._profile:
             with lines.block("switch (call->only)"):
                 lines.add("case MG_EVERY_STEP:")

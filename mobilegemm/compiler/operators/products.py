@@ -2,17 +2,22 @@
 
 from collections.abc import Hashable, Sequence
 
+import numpy as np
+
 from mobilegemm.compiler.builder import Builder
 from mobilegemm.compiler.expression import Expr, as_float
 from mobilegemm.compiler.operators.elementwise import require_32_bits
+from mobilegemm.compiler.operators.movement import along, concatenate
 from mobilegemm.compiler.sizes import (
     Extent,
     broadcast_shapes,
 )
 from mobilegemm.compiler.storage import Point
-from mobilegemm.compiler.tensor import FLOAT, INTEGER, Value
+from mobilegemm.compiler.tensor import FLOAT, INTEGER, Tensor, Value
+from mobilegemm.spec.checks import Array
 
 Labels = Sequence[Hashable]
+_SMALLEST_BANDED, _MOST_BANDS, _BAND_COLUMNS = 4096, 4, 16
 
 
 def contract(b: Builder, result: Labels, *operands: tuple[Value, Labels]) -> Value:
@@ -42,10 +47,32 @@ def contract(b: Builder, result: Labels, *operands: tuple[Value, Labels]) -> Val
     return b.fold("add", *shapes, term, dtype=dtype)
 
 
+def _bands(weights: Array) -> list[tuple[slice, slice]]:
+    """Blocks of rows and columns that hold all of a matrix's nonzeros, if a few hold little else.
+
+    A filter bank's nonzeros lie along one band. Each block is a kernel, so there are only a few.
+    """
+    (depth, width), used = weights.shape, weights != 0
+    if weights.size < _SMALLEST_BANDED or used.mean() > 0.5:
+        return []
+    step = -(-width // (_MOST_BANDS * _BAND_COLUMNS)) * _BAND_COLUMNS
+    blocks = []
+    for first in range(0, width, step):
+        rows = np.flatnonzero(used[:, first : first + step].any(axis=1))
+        # Whole steps of four keep the fast loops, and blocks alike in depth share their code.
+        count = min(-(-(int(np.ptp(rows)) + 1) // 4) * 4, depth) if rows.size else 1
+        start = min(int(rows[0]), depth - count) if rows.size else 0
+        blocks.append((slice(start, start + count), slice(first, first + step)))
+    return blocks if 2 * sum(weights[block].size for block in blocks) <= weights.size else []
+
+
 def matmul(b: Builder, x: Value, y: Value) -> Value:
     """By NumPy's rules."""
     if x.shape[-1] != y.shape[-min(2, y.ndim)]:
         raise ValueError(f"it multiplies shapes {list(x.shape)} and {list(y.shape)}")
+    if isinstance(x, Tensor) and isinstance(y, np.ndarray) and y.ndim == 2 and (bands := _bands(y)):
+        parts = [matmul(b, along(b, x, -1, rows), y[rows, columns]) for rows, columns in bands]
+        return concatenate(b, parts, -1)
     batch = max(x.ndim, y.ndim, 2) - 2
     rows, columns = ["row"] * (x.ndim > 1), ["column"] * (y.ndim > 1)
     x_batch, y_batch = (range(batch - max(v.ndim - 2, 0), batch) for v in (x, y))

@@ -1,5 +1,6 @@
 """onnxruntime on the user's own file. It shares no code with the compiler, not even its reader."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -36,6 +37,8 @@ def _failures(path: Path) -> Iterator[None]:
 class Oracle:
     def __init__(self, file: ModelFile, shapes: Mapping[str, Any]) -> None:
         """`shapes` has those of the states and the constants."""
+        # Its builds report their use to their maker unless this is set before they load.
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         import onnxruntime  # type: ignore[import-untyped]
 
         options = onnxruntime.SessionOptions()

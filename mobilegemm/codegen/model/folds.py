@@ -1,0 +1,186 @@
+"""A fold over one block: its sums, which stay in registers, and the loops that add to them."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from mobilegemm.codegen.model.formulas import Block, Formulas, literal_text, sum_name, vector_type
+from mobilegemm.codegen.model.lines import Lines, counting, sum_text
+from mobilegemm.codegen.model.operands import Operands, Step
+from mobilegemm.codegen.model.products import ProductLoops
+from mobilegemm.codegen.model.walk import Span, Walk
+from mobilegemm.compiler.expression import Expr
+from mobilegemm.compiler.functions import identity
+from mobilegemm.compiler.graph import Fold, Nest
+from mobilegemm.compiler.sizes import Size
+from mobilegemm.compiler.tiling import Tiling, chains
+
+_MOST_UNROLLED = 48
+_FLOATS_IN_A_LINE = 16
+
+
+@dataclass
+class Folds:
+    nest: Nest
+    fold: Fold
+    tiling: Tiling
+    operands: Operands
+    lines: Lines
+    walk: Walk
+    products: ProductLoops
+    in_order: bool
+    """Whether it is worth loops of their own for the in-order cores."""
+    takes_pipeline: bool = False
+    """Whether it has got any."""
+
+    @property
+    def _empty(self) -> str:
+        integer = self.fold.term.integer
+        return literal_text(identity(self.fold.combiner, integer), integer)
+
+    def _declare(self, names: Sequence[str], values: Sequence[str] = ()) -> None:
+        pairs = [" = ".join(x) for x in itertools.zip_longest(names, values, fillvalue=self._empty)]
+        for first in range(0, len(pairs), 4):
+            self.lines.add(f"{vector_type(self.fold.term)} {', '.join(pairs[first : first + 4])};")
+
+    def _combine(self, total: str, more: str) -> None:
+        function = f"{vector_type(self.fold.term)}_{self.fold.combiner}"
+        self.lines.add(f"{total} = {function}({total}, {more});")
+
+    def _terms(self, block: Block, loaded: dict[str, str] | None = None) -> Formulas:
+        return Formulas(self.lines, self.operands, block, self.fold.term, True, loaded)
+
+    def _add_term(self, terms: Formulas, row: int, vector: int, chain: int = 0) -> None:
+        term, block, total = self.fold.term, terms.block, sum_name(row, vector, chain)
+        if block.across in self.tiling.inner and (count := block.counts[vector]) != block.lanes:
+            mask, each = f"vi_from_lane({count})", terms.text(term, row, vector)
+            self._combine(total, f"{vector_type(term)}_select({mask}, {self._empty}, {each})")
+        elif (self.fold.combiner, term.op, term.integer) == ("add", "multiply", False):
+            factors = ", ".join(terms.text(arg, row, vector) for arg in term.args)
+            self.lines.add(f"{total} = vf_madd({total}, {factors});")
+        else:
+            self._combine(total, terms.text(term, row, vector))
+
+    def _add_step(self, block: Block, chain: int = 0) -> None:
+        terms = self._terms(block)
+        for row, vector in block.cells():
+            self._add_term(terms, row, vector, chain)
+
+    @contextmanager
+    def _in_loops(self, block: Block, depth: int = 0) -> Iterator[Block]:
+        """Opens all the fold's loops but the innermost."""
+        if depth == len(self.tiling.inner) - 1:
+            yield block
+            return
+        group, name = self.tiling.inner[depth], f"k{depth}"
+        with (
+            self.lines.block(counting(name, self.operands.bound(group))),
+            self._in_loops(block.placed(group, Step(name)), depth + 1) as inner,
+        ):
+            yield inner
+
+    def _runs(self, each: int, unrolled: bool) -> Iterator[list[Step]]:
+        """The innermost loop, so many steps a trip. Gives the steps of each run in turn."""
+        last = self.tiling.inner[-1]
+        count, bound = self.operands.count(last), self.operands.bound(last)
+        if isinstance(count, Size):
+            with self.lines.block(counting("k", f"{bound} - {each - 1}", each)):
+                yield [Step("k", turn) for turn in range(each)]
+            if each > 1:
+                with self.lines.block(counting("k", bound, 1, f"{bound} & -{each}")):
+                    yield [Step("k")]
+            return
+        looped = 0 if unrolled or count < 2 * each else count // each * each
+        if looped:
+            with self.lines.block(counting("k", looped, each)):
+                yield [Step("k", turn) for turn in range(each)]
+        for first in range(looped, count, each):
+            yield [Step("", at) for at in range(first, min(first + each, count))]
+
+    def _slide(self, block: Block) -> None:
+        """Takes the input's places in order, so that each is loaded once and soon done with."""
+        last, loaded = self.tiling.inner[-1], dict[str, str]()
+        taps = range(self.operands.extent(last))
+        terms = [self._terms(block.placed(last, Step("", tap)), loaded) for tap in taps]
+        pairs = itertools.product(range(block.rows), taps)
+        in_order = sorted(pairs, key=lambda pair: pair[0] * self.tiling.slide + pair[1])
+        for vector, (row, tap) in itertools.product(range(len(block.counts)), in_order):
+            self._add_term(terms[tap], row, vector)
+
+    @property
+    def _fetches_ahead(self) -> bool:
+        """Weights that come from memory take one pass to arrive, and are then used for several."""
+        passes = self.walk.trips(self.tiling.down) > 1
+        plain = not self.products.machine.by_lane and not self.products.machine.product_tiles
+        return self.walk.in_blocks and passes and plain
+
+    def _fetch_ahead(self, block: Block) -> None:
+        """Each step of each pass asks for its share of the next block's weights."""
+        tiling, factors = self.tiling, (self.operands.of(x, True) for x in self.fold.term.args)
+        weights = next(operand for operand in factors if operand.panels)
+        extents = [self.operands.extent(group) for group in tiling.inner]
+        count = -(-self.walk.width // (_FLOATS_IN_A_LINE * self.walk.trips(tiling.down)))
+        steps = [
+            count * _FLOATS_IN_A_LINE * math.prod(extents[n:]) for n in range(len(extents) + 1)
+        ]
+        multiples = {"(end - first)": self.walk.width * self.nest.depth}
+        multiples[f"({block.place[tiling.down].variable} / {tiling.rows})"] = steps[0]
+        first = 0
+        for group, stride in zip(tiling.inner, steps[1:], strict=True):
+            variable, more = block.place[group]
+            multiples |= {variable: stride} if variable else {}
+            first += more * stride
+        start = weights.address({g: s for g, s in block.place.items() if g in tiling.outer})
+        for line in range(count):
+            ahead = sum_text("0", multiples, first + line * _FLOATS_IN_A_LINE)
+            self.lines.add(f"mg_prefetch({start}, {ahead});")
+
+    def along_rows(self, block: Block, start: Expr | None) -> None:
+        """Each lane has its own result. `start` is what a sum begins from."""
+        cells, last = sorted(block.cells()), self.tiling.inner[-1]
+        firsts = []
+        if start is not None:
+            starts = Formulas(self.lines, self.operands, block, start)
+            firsts = [starts.text(start, *cell) for cell in cells]
+        self._declare([sum_name(*cell) for cell in cells], firsts)
+        extent, tallest = self.operands.extent(last), block.rows == self.tiling.rows
+        turns = 1 if self.tiling.slide else chains(len(cells), extent, self.products.machine)
+        product = None
+        if not self._fetches_ahead:
+            given = (self.nest, self.operands, block, last, turns)
+            product = self.products.loop_for(*given, in_order=self.in_order and tallest)
+        others = [] if product else [(*cell, turn) for turn in range(1, turns) for cell in cells]
+        self._declare([sum_name(*other) for other in others])
+        with self._in_loops(block) as inner:
+            if product:
+                self.takes_pipeline |= product.takes_pipeline
+                with self.lines.block():
+                    self.lines.add(product.text(inner.placed(last, Step()).place))
+                for step in range(product.steps, extent):
+                    self._add_step(inner.placed(last, Step("", step)))
+            elif self.tiling.slide:
+                self._slide(inner)
+            else:
+                for steps in self._runs(turns, extent * len(cells) <= _MOST_UNROLLED):
+                    for turn, step in enumerate(steps):
+                        if self._fetches_ahead:
+                            self._fetch_ahead(inner.placed(last, step))
+                        self._add_step(inner.placed(last, step), turn)
+        for row, vector, turn in others:
+            self._combine(sum_name(row, vector), sum_name(row, vector, turn))
+
+    def across_lanes(self, block: Block) -> None:
+        """The terms fill the lanes, as in a dot product, and are brought together at the end."""
+        across, rows, vectors = self.tiling.across, range(block.rows), range(self.tiling.vectors)
+        self._declare([sum_name(row, vector) for row in rows for vector in vectors])
+        with self._in_loops(block) as inner:
+            span = Span("k", "0", self.operands.bound(across))
+            for step, counts in self.walk.columns(span, self.operands.count(across), shared=False):
+                self._add_step(replace(inner.placed(across, step), across=across, counts=counts))
+        function = f"{vector_type(self.fold.term)}_{self.fold.combiner}"
+        for row in rows:
+            for vector in vectors[1:]:
+                self._combine(sum_name(row, 0), sum_name(row, vector))
+            self.lines.add(f"VF_FOLD_LANES({sum_name(row, 0)}, {function});")
