@@ -82,5 +82,6 @@ def form_of(nest: Nest) -> Form:
         value_cost=cost([nest.value]),
         product=nest.is_product,
         serial=nest.is_scatter,
+        repeated=bool(nest.within),
         varying=tuple(loop.size is not None for loop in all_loops(nest)),
     )

@@ -63,6 +63,8 @@ class Form(NamedTuple):
     value_cost: int
     product: bool
     serial: bool
+    repeated: bool
+    """Whether it runs within a loop, as a recurrent layer's step does."""
     varying: tuple[bool, ...]
     """Which loops have a run-time size, of which `extents` has the largest."""
 
@@ -194,6 +196,7 @@ class _Work(NamedTuple):
     slide: int
     sliding: float
     """The cost of one of the loads that slide, which `term` leaves out."""
+    widest: int
     panelled: bool
     """Whether a tile's width must suit `WIDE_PANEL`."""
 
@@ -226,7 +229,7 @@ def _spare_registers(work: _Work, rows: int, vectors: int, machine: Machine) -> 
 def _shapes(work: _Work, machine: Machine) -> Iterator[tuple[int, int]]:
     """The tiles that fit in the registers."""
     count = -(-work.width // machine.lanes)
-    for vectors in range(1, min(count, machine.registers // 2, 8) + 1):
+    for vectors in range(1, min(count, work.widest) + 1):
         width, last = (
             vectors * machine.lanes,
             -(-(work.width % (vectors * machine.lanes)) // machine.lanes),
@@ -302,6 +305,8 @@ def _work(
     terms = [x for x in costs if x[0].in_term and x not in sliding]
     width, tallest = extent_of(across, form), machine.registers if sliding else machine.tallest
     wide = any(is_large(use, form) and _stride(use, across) for use in form.uses)
+    # A recurrent step keeps some of its weights cached only if each tile takes few of them.
+    recurrent = form.repeated and wide and not down and not machine.by_lane and machine.lanes > 4
     return _Work(
         width=width,
         height=extent_of(down, form),
@@ -318,6 +323,7 @@ def _work(
         tallest=min(tallest, _TALLEST_VARYING) if is_varying(down, form) else tallest,
         slide=sum(_slide(use, down, step, form) for use, _ in sliding),
         sliding=sum(cost for _, cost in sliding),
+        widest=WIDE_PANEL // machine.lanes if recurrent else min(machine.registers // 2, 8),
         panelled=wide and not machine.by_lane and width >= 4 * WIDE_PANEL,
     )
 

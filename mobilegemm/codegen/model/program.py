@@ -40,6 +40,10 @@ class Function(NamedTuple):
     nodes: dict[str, None]
 
     @property
+    def summary(self) -> str:
+        return self.kernel.summary
+
+    @property
     def shared_arguments(self) -> list[str]:
         """C for its arguments but the range, from an array `a` of integers."""
         types = (text.rpartition(" ")[0] for text in self.kernel.parameters[:-2])

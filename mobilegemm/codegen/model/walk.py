@@ -8,7 +8,7 @@ from typing import NamedTuple
 from mobilegemm.codegen.model.formulas import Block, Counts
 from mobilegemm.codegen.model.lines import Lines, counting
 from mobilegemm.codegen.model.operands import Operands, Step
-from mobilegemm.compiler.expression import Ref, load
+from mobilegemm.compiler.expression import Ref, load, position
 from mobilegemm.compiler.forms import is_packed
 from mobilegemm.compiler.graph import Nest
 from mobilegemm.compiler.sizes import Extent, Size, highest, larger
@@ -106,6 +106,16 @@ class Walk:
                 inner = replace(block, down=group, rows=rows) if group == tiling.down else block
                 yield from self.blocks(order[1:], inner.placed(group, step))
 
+    @property
+    def _turns_back(self) -> bool:
+        """Whether every other step of a recurrent layer should take its weights from the far end.
+
+        Those that the step before read last are then still in the first-level cache.
+        """
+        weights = (x.data for x in self._nest.loads if is_packed(x))
+        large = any(_reach(ref) > 2 * _CACHED_FLOATS for ref in weights)
+        return bool(self._nest.within) and self._nest.is_product and large
+
     def _counts(self, elements: int) -> Counts:
         whole, rest = divmod(elements, self._lanes)
         return (self._lanes,) * whole + ((rest,) if rest else ())
@@ -122,7 +132,12 @@ class Walk:
                     yield Step(name), (f"mg_min({end} - {name}, LANES)",)
             return
         whole = count // width * width
-        if whole > width or (whole and shared):
+        if whole > width and self._turns_back and not shared and name == "column":
+            turn = self._operands.of(position(self._nest.within[-1].index), in_term=False).name
+            with lines.block(counting("done", whole, width)):
+                lines.add(f"const ptrdiff_t {name} = {turn} & 1 ? {whole - width} - done : done;")
+                yield Step(name), self._counts(width)
+        elif whole > width or (whole and shared):
             last = f"mg_min({width} * end, {whole})" if shared else whole
             with lines.block(counting(name, last, width, start)):
                 yield Step(name), self._counts(width)
