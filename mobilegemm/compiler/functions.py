@@ -58,6 +58,9 @@ FUNCTIONS = {
     "tanh": Function(np.tanh, 18),
     "sigmoid": Function(lambda x: 1 / (1 + np.exp(-x)), 18),
     "power": Function(np.power, 60),
+    # The library's own cells: see templates/core/cells.h.
+    "gru_state": Function(lambda h, taken, new: h + taken * (new - h), 2),
+    "lstm_memory": Function(lambda c, forgotten, taken, new: c - forgotten * c + taken * new, 2),
     "equal": _truth(np.equal),
     "less": _truth(np.less),
     "less_equal": _truth(np.less_equal),

@@ -218,7 +218,7 @@ def _step_cost(work: _Work, rows: int, vectors: int, machine: Machine) -> float:
 def _spare_registers(work: _Work, rows: int, vectors: int, machine: Machine) -> int:
     """What a step needs beside the sums. Compilers spill a tile that leaves them none over."""
     if work.slide:
-        held = work.innermost + 3
+        held = work.innermost + 3 + (not machine.by_lane)
     elif machine.by_lane:
         held = rows + 4
     else:  # without a fused multiply-add, the product takes one more

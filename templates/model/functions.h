@@ -7,6 +7,7 @@
 #define MG_FUNCTIONS_H
 
 #include "activations.h"
+#include "cells.h"
 #include "elements.h"
 
 #define MG_INFINITY __builtin_inff()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from mobilegemm.compiler.builder import Builder
-from mobilegemm.compiler.expression import Expr, where
+from mobilegemm.compiler.expression import Expr, call, where
 from mobilegemm.compiler.operators.movement import along, broadcast, pick, places, stack
 from mobilegemm.compiler.operators.products import contract
 from mobilegemm.compiler.operators.scan import reversed_steps, scan
@@ -27,6 +27,10 @@ def _times(b: Builder, h: Value, weights: Value) -> Value:
 
 def _plus(b: Builder, x: Value, y: Value) -> Value:
     return b.map(lambda one, other: one + other, x, y)
+
+
+def _one_minus(gate: Expr) -> Expr:
+    return call("sigmoid", -gate.args[0]) if gate.op == "sigmoid" else 1 - gate
 
 
 def _gates(b: Builder, x: Value, count: int, axis: int = -1) -> list[Value]:
@@ -54,8 +58,7 @@ class Gru:
     candidate: Activation
 
     def _mixed(self, z: Expr, h: Expr, candidate: Expr) -> Expr:
-        new = self.candidate(candidate)
-        return self.gate(z) * (h - new) + new
+        return call("gru_state", h, _one_minus(self.gate(z)), self.candidate(candidate))
 
     def step(self, b: Builder, states: Sequence[Value], projected: Value) -> list[Value]:
         h, units = states[0], states[0].shape[-1]
@@ -100,8 +103,8 @@ class Lstm:
 
         def remember(c: Expr, i: Expr, f: Expr, new: Expr, peep_i: Expr, peep_f: Expr) -> Expr:
             taken = opened(i, peep_i, c)
-            kept = 1 - taken if self.coupled else opened(f, peep_f, c)
-            return taken * self.candidate(new) + kept * c
+            forgotten = taken if self.coupled else _one_minus(opened(f, peep_f, c))
+            return call("lstm_memory", c, forgotten, taken, self.candidate(new))
 
         c = b.map(remember, c, i, f, new, peep_i, peep_f)
         return [b.map(lambda c, o, peep: opened(o, peep, c) * self.output(c), c, o, peep_o), c]
