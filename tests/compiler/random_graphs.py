@@ -5,6 +5,7 @@ nodes that their opset lacks.
 """
 
 import math
+import re
 
 import numpy as np
 import onnx
@@ -14,6 +15,8 @@ from compiler.sketch import Sketch, model_of
 
 SIZES = (1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 9, 12, 15, 16, 17, 24, 31, 32, 33, 48, 65)
 MOVES, COMPUTATIONS = [], []
+_ON_FLOATS = "Resize|Gemm|L2|LogSum|Erf|Cast"
+"""onnxruntime takes integers in these too, or they give floats."""
 
 
 class UnsuitableError(Exception):
@@ -26,9 +29,13 @@ def require(holds):
 
 
 class RandomGraph(Sketch):
+    """One seed in eight gives a graph of integers or truth values."""
+
     def __init__(self, seed, most=600):
         """`most` bounds an input's elements, and a few times that any other value's."""
         self.rng, self.most, self.values = np.random.default_rng(seed), most, {}
+        types = ("int64", "int64", "int32", "int16", "int8", "uint8", "bool")
+        self.dtype = np.dtype(self.one_of(*types) if seed % 8 == 7 else "float32")
         super().__init__(self.one_of(*range(7, 24), *[18, 21, 23] * 4))
         self._open_states, self.pool = [], [self.fresh(self.drawn_shape())]
         wanted = self.between(3, 16)
@@ -46,7 +53,9 @@ class RandomGraph(Sketch):
     def chance(self, share=0.5):
         return self.rng.random() < share
 
-    def floats(self, *shape, scale=1.0):
+    def drawn(self, *shape, scale=1.0):
+        if self.dtype.kind != "f":
+            return np.asarray(self.rng.integers(-2, 3, shape)).astype(self.dtype)
         return np.asarray(self.rng.standard_normal(shape) * scale, np.float32)
 
     def size(self):
@@ -69,10 +78,10 @@ class RandomGraph(Sketch):
         return super().input(name, example)
 
     def fresh(self, shape):
-        return self.input(f"x{len(self.inputs)}", self.floats(*shape))
+        return self.input(f"x{len(self.inputs)}", self.drawn(*shape))
 
     def state(self, shape):
-        return self.input(f"s{len(self.inputs)}", self.floats(*shape))
+        return self.input(f"s{len(self.inputs)}", self.drawn(*shape))
 
     def ids(self, extent, *shape):
         """Constant ones, or ones that depend on an input."""
@@ -84,7 +93,7 @@ class RandomGraph(Sketch):
         """A weight, an input, a state or an earlier value, of this shape."""
         way = self.rng.random()
         if way < 0.3:
-            return self.floats(*shape)
+            return self.drawn(*shape)
         if way < 0.4:
             return self.fresh(shape)
         if way < 0.55:
@@ -106,6 +115,7 @@ class RandomGraph(Sketch):
 
     def add(self, operator, *arguments, **parameters):
         require(onnx.defs.has(operator, self.opset))
+        require(self.dtype.kind == "f" or not re.search(_ON_FLOATS, operator))
         names = super().add(operator, *arguments, **parameters)
         node = self.nodes[-1]
         inputs = {x: self.values[x] for x in node.input if x in self.values}
@@ -132,8 +142,8 @@ class RandomGraph(Sketch):
 
     def _close(self, state):
         """Feeds it from any value. One that may depend on it is kept from growing."""
-        others = [x for x in self.inputs if self.inputs[x].dtype.kind == "f"]
-        source = self.one_of(*others) if self.chance(0.3) else self.one_of(*self.pool)
+        from_input = self.chance(0.3) or self.dtype.kind != "f"
+        source = self.one_of(*(self.inputs if from_input else self.pool))
         try:
             source = source if source in self.inputs else self.add("Tanh", source)
             source = self.fitted(source, self.shape(state))
@@ -148,7 +158,7 @@ class RandomGraph(Sketch):
 
     def frames(self, count):
         inputs = {name: x for name, x in self.inputs.items() if name not in self.states}
-        return [{name: self.floats(*x.shape) for name, x in inputs.items()} for _ in range(count)]
+        return [{name: self.drawn(*x.shape) for name, x in inputs.items()} for _ in range(count)]
 
 
 def moves(weight):
@@ -317,13 +327,13 @@ def product(g, x):
     shape, width = g.shape(x), g.size()
     batch = shape[:-2] if g.chance(0.3) else []
     if len(shape) == 2 and g.chance(0.4):
-        weight = g.floats(width, shape[1], scale=shape[1] ** -0.5)
+        weight = g.drawn(width, shape[1], scale=shape[1] ** -0.5)
         return g.add("Gemm", x, weight, g.other([width]), transB=1, alpha=g.one_of(1.0, 0.5))
     if len(shape) > 1 and g.chance(0.25):
         return g.add("MatMul", g.other([*batch, width, shape[-2]]), x)
     if g.chance(0.3):
         return g.add("MatMul", x, g.other([*batch, shape[-1], width]))
-    weight = g.floats(*batch, shape[-1], width, scale=shape[-1] ** -0.5)
+    weight = g.drawn(*batch, shape[-1], width, scale=shape[-1] ** -0.5)
     if g.chance(0.3):  # a band, as in a filter bank
         rows, columns = np.ogrid[0 : 1 : shape[-1] * 1j, 0 : 1 : width * 1j]
         weight *= abs(rows - columns) < 0.15
@@ -346,13 +356,13 @@ def convolution(g, x):
     each = g.one_of(1, 1, 2) if groups == channels > 1 else g.size()
     window |= {"group": groups, "dilations": [g.one_of(1, 1, 2, 3) for _ in kernel]}
     scale = (channels // groups * math.prod(kernel)) ** -0.5
-    bias = [g.floats(groups * each)] * g.between(0, 1)
+    bias = [g.drawn(groups * each)] * g.between(0, 1)
     if g.chance(0.3):
         extra = [g.between(0, stride - 1) for stride in window["strides"]]
-        weight = g.floats(channels, each, *kernel, scale=scale)
+        weight = g.drawn(channels, each, *kernel, scale=scale)
         return g.add("ConvTranspose", x, weight, *bias, output_padding=extra, **window)
     _require_fit(g, x, window)
-    weight = g.floats(groups * each, channels // groups, *kernel, scale=scale)
+    weight = g.drawn(groups * each, channels // groups, *kernel, scale=scale)
     return g.add("Conv", x, weight, *bias, **window)
 
 
@@ -395,13 +405,13 @@ def normalization(g, x):
     if way == 0:
         return g.add(g.one_of("Softmax", "Softmax", "LogSoftmax"), x, axis=axis)
     if way == 1:
-        terms = (g.floats(*shape[axis:]) for _ in range(2))
+        terms = (g.drawn(*shape[axis:]) for _ in range(2))
         return g.add("LayerNormalization", x, *terms, axis=axis, epsilon=0.1)
-    terms = [g.floats(*shape[1:2]) for _ in range(3)]
+    terms = [g.drawn(*shape[1:2]) for _ in range(3)]
     if way == 2:
         return g.add("InstanceNormalization", x, *terms[:2], epsilon=0.1)
     require(len(shape) > 1)
-    return g.add("BatchNormalization", x, *terms, abs(g.floats(shape[1])) + 0.5)
+    return g.add("BatchNormalization", x, *terms, abs(g.drawn(shape[1])) + 0.5)
 
 
 @computes(7)
@@ -411,8 +421,8 @@ def recurrent(g, x):
     operator, gates = g.one_of(("GRU", 3), ("GRU", 3), ("LSTM", 4), ("LSTM", 4), ("RNN", 1))
     direction = g.one_of("forward", "forward", "reverse", "bidirectional")
     sides, count = 1 + (direction == "bidirectional"), 1 + (operator == "LSTM")
-    weights = [g.floats(sides, gates * units, n, scale=0.7 * n**-0.5) for n in (inputs, units)]
-    weights.append(g.floats(sides, 2 * gates * units, scale=0.3))
+    weights = [g.drawn(sides, gates * units, n, scale=0.7 * n**-0.5) for n in (inputs, units)]
+    weights.append(g.drawn(sides, 2 * gates * units, scale=0.3))
     lengths = g.rng.integers(1, frames + 1, batch, np.int32) if g.chance(0.2) else ""
     kept = g.chance()
     start = [(g.state if kept else g.other)([sides, batch, units]) for _ in range(count)]
@@ -420,7 +430,7 @@ def recurrent(g, x):
     if operator == "GRU":
         more["linear_before_reset"] = g.between(0, 1)
     if operator == "LSTM":
-        more |= {"P": g.floats(sides, 3 * units, scale=0.3)} if g.chance(0.3) else {}
+        more |= {"P": g.drawn(sides, 3 * units, scale=0.3)} if g.chance(0.3) else {}
         more["input_forget"] = int(g.chance(0.2))
     y, *last = g.add(
         *(operator, x, *weights, lengths, *start),
