@@ -3,6 +3,7 @@
 enum {
   TILE_VECTORS = 8,        /* of hidden units in a tile, and of columns in the widest kernel */
   AHEAD_UNITS = 32,        /* in a tile when looking ahead */
+  AHEAD_ROWS = 3,          /* with more, the multiply-adds set the pace and not the loads */
   CACHED_BYTES = 40 * 1024 /* weights up to this size mostly stay in the first-level cache */
 };
 
@@ -17,25 +18,34 @@ MG_INLINE bool has_floats(const mg_stack *stack) {
 /* Whether any cell could look ahead, which takes float weights and a single stage. */
 #define MAY_LOOK_AHEAD (MG_HAS_FLOAT_CELLS && (MG_HAS_RESET_AFTER || MG_HAS_LSTMS))
 
-/* A tile for each row, or two whole rows to look ahead with. */
-MG_INLINE ptrdiff_t sums_bytes(const mg_stack *stack, ptrdiff_t rows) {
-  const ptrdiff_t ahead = has_floats(stack) ? 2 * stack->row_stride : 0;
-  return mg_round_up(mg_max(rows * tile_floats(stack), ahead) * (ptrdiff_t)sizeof(float), MG_LINE);
+MG_INLINE bool could_look_ahead(const mg_stack *stack, ptrdiff_t rows, ptrdiff_t frames) {
+  return MAY_LOOK_AHEAD && has_floats(stack) && rows <= AHEAD_ROWS && frames > 2;
 }
 
-size_t mg_stepper_bytes(const mg_stack *stack, ptrdiff_t rows) {
-  return (size_t)sums_bytes(stack, rows) + (size_t)mg_round_up(rows * stack->packed_row, MG_LINE);
+/* Between the copies of states that looking ahead keeps, if it has several rows. */
+MG_INLINE ptrdiff_t copy_stride(const mg_stack *stack) { return mg_round_up(stack->band, AHEAD_UNITS); }
+
+/* A tile for each row. Looking ahead takes two frames' whole rows, and then those copies. */
+MG_INLINE ptrdiff_t sums_bytes(const mg_stack *stack, ptrdiff_t rows, ptrdiff_t frames) {
+  const ptrdiff_t floats = !could_look_ahead(stack, rows, frames) ? tile_floats(stack)
+                           : 2 * (stack->row_stride + (rows > 1 ? copy_stride(stack) : 0));
+  return mg_round_up(rows * floats * (ptrdiff_t)sizeof(float), MG_LINE);
+}
+
+size_t mg_stepper_bytes(const mg_stack *stack, ptrdiff_t rows, ptrdiff_t frames) {
+  return (size_t)sums_bytes(stack, rows, frames) + (size_t)mg_round_up(rows * stack->packed_row, MG_LINE);
 }
 
 void mg_start_stepper(mg_stepper *s, const mg_stack *stack, const mg_cell *cell, ptrdiff_t rows,
-                      ptrdiff_t frames, const float *first_row, char *scratch, const mg_context *context) {
+                      ptrdiff_t frames, bool steady, const float *first_row, char *scratch,
+                      const mg_context *context) {
   const ptrdiff_t hidden = stack->hidden, width = tile_floats(stack);
   const float work = (float)frames * (float)(rows * stack->row_stride) * (float)hidden;
   s->stack = stack;
   s->sums = (float *)scratch;
   s->frames = 0;
   s->tile = (mg_cell_tile){cell, rows, 0, stack->band, stack->row_stride, width, s->sums, NULL, NULL, NULL};
-  s->block = (mg_block){.rows = {0, rows}, .packed_a = scratch + sums_bytes(stack, rows),
+  s->block = (mg_block){.rows = {0, rows}, .packed_a = scratch + sums_bytes(stack, rows, frames),
                         .schedule = mg_schedule_here(context, stack->tier, work)};
   for (int index = 0; index < 2 && cell->stages[index].weights; index++) {
     const mg_linear *weights = cell->stages[index].weights;
@@ -48,11 +58,12 @@ void mg_start_stepper(mg_stepper *s, const mg_stack *stack, const mg_cell *cell,
     if (has_floats(stack)) mg_f32_start_tiling(&ready->product.base, &s->block, &ready->tiling);
   }
   const mg_product *first = &s->stages[0].product.base;
-  s->looks_ahead = MAY_LOOK_AHEAD && has_floats(stack) && rows == 1 && frames > 2 && !cell->stages[1].weights &&
-                   s->stages[0].tiling.tallest > 1 && hidden * stack->row_stride * first->b_size > CACHED_BYTES;
+  s->looks_ahead = could_look_ahead(stack, rows, frames) && steady && !cell->stages[1].weights &&
+                   s->stages[0].tiling.tallest >= 2 * rows && hidden * stack->row_stride * first->b_size > CACHED_BYTES;
   if (s->looks_ahead) {
     s->stages[0].tiling.tile.beta = 1.0f;
-    __builtin_memset(s->sums, 0, 2 * (size_t)stack->row_stride * sizeof(float));
+    s->tile.sums_stride = stack->row_stride;
+    __builtin_memset(s->sums, 0, (size_t)(2 * rows * stack->row_stride) * sizeof(float));
   }
 }
 
@@ -80,18 +91,34 @@ MG_INLINE void multiply_floats(const mg_ready_stage *ready, const float *a, ptrd
                columns.count, MG_IDENTITY);
 }
 
-/* With one sequence, each weight is loaded for a single multiply-add, and the loads set the pace. But
+MG_INLINE void copy_units(float *to, const float *from, const mg_stack *stack, ptrdiff_t rows) {
+  for (; rows--; to += copy_stride(stack), from += stack->row_stride) __builtin_memcpy(to, from, AHEAD_UNITS * sizeof(float));
+}
+
+/* With few sequences, each weight is loaded for few multiply-adds, and the loads set the pace. But
  * once some units' new state is known, the weights from them to the later units can serve this frame
  * and the next at once. That is one triangle of the matrix. The next frame goes backwards, needs only
- * the other triangle, and does the same for the frame after it. So half as many weights are loaded. */
+ * the other triangle, and does the same for the frame after it. So half as many weights are loaded.
+ *
+ * The two frames' sums take turns in two blocks of rows, and a tile's rows must be evenly spaced. Two
+ * single rows always are. With more, the states are copied into two such blocks too. */
 static void run_looking_ahead(mg_stepper *s, const float *previous, float *current, bool backwards) {
   const mg_stage *stage = s->tile.cell->stages;
   mg_ready_stage *ready = s->stages;
   mg_f32_tile *tile = &ready->tiling.tile;
-  const ptrdiff_t hidden = s->stack->hidden, band = s->stack->band, width = ready->product.base.operands.shape.n;
-  float *own_sums = s->sums + (backwards ? width : 0);
+  const mg_stack *stack = s->stack;
+  const ptrdiff_t hidden = stack->hidden, band = stack->band, width = stack->row_stride, rows = s->tile.rows;
+  float *own_sums = s->sums + (backwards ? rows * width : 0), *both_sums = own_sums, *next_copies = NULL;
+  const float *own = previous, *both = previous;
   tile->a_stride = current - previous;
   tile->c_stride = backwards ? -width : width;
+  if (rows > 1) {
+    float *copies = s->sums + 2 * rows * width, *second = copies + rows * copy_stride(stack);
+    for (ptrdiff_t unit = 0; !s->frames && unit < band; unit += AHEAD_UNITS) copy_units(copies + unit, previous + unit, stack, rows);
+    both = copies, own = backwards ? second : copies, next_copies = backwards ? copies : second, both_sums = s->sums;
+    tile->a_stride = copy_stride(stack);
+    tile->c_stride = width;
+  }
   for (ptrdiff_t done = 0; done < band; done += AHEAD_UNITS) {
     const mg_range units = run_at(done, AHEAD_UNITS, band, backwards);
     const ptrdiff_t end = mg_min(units.start + units.count, hidden), first = stage->gates * units.start;
@@ -99,12 +126,13 @@ static void run_looking_ahead(mg_stepper *s, const float *previous, float *curre
     float *sums = own_sums + first;
     /* The first frame has had nothing done for it. */
     tile->depth = (s->frames ? end : hidden) - units.start;
-    multiply_floats(ready, previous, 1, units.start, columns, true, sums);
+    multiply_floats(ready, own, rows, units.start, columns, true, sums);
     tile->depth = backwards ? hidden - end : units.start;
-    if (tile->depth) multiply_floats(ready, previous, 2, backwards ? end : 0, columns, false, sums);
+    if (tile->depth) multiply_floats(ready, both, 2 * rows, backwards ? end : 0, columns, false, both_sums + first);
     s->tile.sums = sums;
     finish(s, stage, units, previous, current);
-    __builtin_memset(sums, 0, (size_t)columns.count * sizeof(float));
+    if (next_copies) copy_units(next_copies + units.start, current + units.start, stack, rows);
+    for (ptrdiff_t row = 0; row < rows; row++) __builtin_memset(sums + row * width, 0, (size_t)columns.count * sizeof(float));
   }
 }
 

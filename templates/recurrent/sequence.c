@@ -123,7 +123,7 @@ static MG_NOINLINE view run_chunks(const plan *p, const job *j, char *scratch) {
   const view bands = at(j->state, 1, 0, 0);
   view state = j->state;
   mg_stepper stepper;
-  mg_start_stepper(&stepper, p->stack, j->cell, rows, j->frames, state.data, scratch + p->stepper, p->context);
+  mg_start_stepper(&stepper, p->stack, j->cell, rows, j->frames, !j->lengths, state.data, scratch + p->stepper, p->context);
   for (ptrdiff_t done = 0, frames; done < j->frames; done += frames) {
     frames = mg_min(p->frames, j->frames - done);
     const ptrdiff_t first = j->cell->reversed ? j->frames - done - frames : done;
@@ -248,7 +248,7 @@ static bool lay_out(plan *p, ptrdiff_t frames) {
   size_t bytes = 0, half = 0;
   bool fits = add_part(&bytes, (p->frames + 1) * p->rows, stack->row_stride * size);
   p->stepper = bytes;
-  fits &= add_part(&bytes, 1, (ptrdiff_t)mg_stepper_bytes(stack, p->rows));
+  fits &= add_part(&bytes, 1, (ptrdiff_t)mg_stepper_bytes(stack, p->rows, frames));
   p->spare = bytes;
   if (stack->layers > 1 && stack->directions == 2)
     fits &= mg_grow(&half, (size_t)p->rows, (size_t)(stack->width * size)) && add_part(&bytes, frames, (ptrdiff_t)half);

@@ -151,6 +151,10 @@ def driver_checks(kind: type[Form]) -> Iterator[Case]:
     yield Recurrent(small, 3, 51, lengths=tuple(row % 4 for row in range(51))).case()
     yield Recurrent(kind(4, 70), 30, 2, scratch=False).case()
     yield Recurrent(kind(4, 99, direction="bidirectional"), 30, scratch=False).case()
+    for batch in (2, 3):  # these look ahead too, unless their lengths differ
+        form = kind(4, 75, direction="bidirectional")
+        yield Recurrent(form, 52, batch).case()
+        yield Recurrent(form, 6, batch, lengths=(3, 6, 5)[:batch]).case()
     for form in (small, _two_stages(small)):
         yield Recurrent(replace(form, layers=2), 3, 2, step=True).case()
     yield Recurrent(small, 2, step=True, scratch=False).case(guard="start")
