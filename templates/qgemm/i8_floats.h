@@ -59,19 +59,55 @@ static MG_NOINLINE void measure(measured *to, const float *x, ptrdiff_t line_str
 /* What rounding takes off x, in 254ths. */
 MG_INLINE vf rounded_off(vf x) { return (x - vu_to_float(vf_round(x))) * vf_all(254); }
 
+MG_INLINE vq in_units(vf x0, vf x1, vf x2, vf x3, vf inverse, bool remainder) {
+  x0 *= inverse, x1 *= inverse, x2 *= inverse, x3 *= inverse;
+  if (remainder) x0 = rounded_off(x0), x1 = rounded_off(x1), x2 = rounded_off(x2), x3 = rounded_off(x3);
+  return vq_narrow(vf_round(x0), vf_round(x1), vf_round(x2), vf_round(x3));
+}
+
 /* The next Q_BYTES values of a measured line, in units. */
 MG_INLINE vq quantized(vf *spare, const float *x, ptrdiff_t stride, ptrdiff_t left, vf inverse, bool remainder) {
   const float *p = stride == 1 && left < Q_BYTES ? (const float *)spare : next_values(spare, x, stride, left);
-  vf x0 = vf_load(p) * inverse, x1 = vf_load(p + LANES) * inverse;
-  vf x2 = vf_load(p + 2 * LANES) * inverse, x3 = vf_load(p + 3 * LANES) * inverse;
-  if (remainder) x0 = rounded_off(x0), x1 = rounded_off(x1), x2 = rounded_off(x2), x3 = rounded_off(x3);
-  return vq_narrow(vf_round(x0), vf_round(x1), vf_round(x2), vf_round(x3));
+  return in_units(vf_load(p), vf_load(p + LANES), vf_load(p + 2 * LANES), vf_load(p + 3 * LANES), inverse, remainder);
+}
+
+MG_INLINE void end_row(mg_i8_row *info, const q_row *row, float scale, bool remainder) {
+  info->term = Q_ROW_FACTOR ? -Q_ROW_FACTOR * vu_total(row->excess) : 0;
+  info->scale = remainder ? scale * (1.0f / 254) : scale;
+}
+
+/* Dense rows of so many vectors, of which the last may be a part, never leave the registers. A small
+ * recurrent layer waits for this in every frame. */
+MG_INLINE void quantize_short_rows(const mg_i8_rows *to, const float *x, ptrdiff_t row_stride, ptrdiff_t depth,
+                                   int vectors, bool remainder) {
+  for (ptrdiff_t index = 0; index < to->count; index++, x += row_stride) {
+    vf v[4] = {vf_all(0), vf_all(0), vf_all(0), vf_all(0)};
+    vu range = vu_all(0);
+    MG_UNROLL(4)
+    for (int i = 0; i < vectors; i++) {
+      v[i] = i + 1 < vectors ? vf_load(x + i * LANES) : vf_load_first(x + i * LANES, depth - i * LANES);
+      range = widen_range(range, v[i]);
+    }
+    VU_ACROSS(range, vu_larger);
+    const float scale = unit_of(range[0]);
+    q_row row = q_begin_row(to, index);
+    q_put_row(&row, in_units(v[0], v[1], v[2], v[3], vf_all(1 / scale), remainder));
+    end_row(&to->info[index], &row, scale, remainder);
+  }
 }
 
 static void quantize_rows(const mg_i8_rows *to, const float *from, const mg_strides *strides, ptrdiff_t depth,
                           bool remainder) {
   enum { TOGETHER = 4 };
   const ptrdiff_t stride = strides->column;
+  /* With four lanes, too few layers are this short to repay the code. */
+  if (LANES > 4 && stride == 1 && depth <= Q_BYTES) {
+    if (depth <= LANES) quantize_short_rows(to, from, strides->row, depth, 1, remainder);
+    else if (depth <= 2 * LANES) quantize_short_rows(to, from, strides->row, depth, 2, remainder);
+    else if (depth <= 3 * LANES) quantize_short_rows(to, from, strides->row, depth, 3, remainder);
+    else quantize_short_rows(to, from, strides->row, depth, 4, remainder);
+    return;
+  }
   measured rows;
   for (ptrdiff_t index = 0; index < to->count; index++) {
     const float *x = from + index * strides->row;
@@ -82,8 +118,7 @@ static void quantize_rows(const mg_i8_rows *to, const float *from, const mg_stri
     q_row row = q_begin_row(to, index);
     for (ptrdiff_t l = 0; l < depth; l += Q_BYTES)
       q_put_row(&row, quantized(rows.spares[line], x + l * stride, stride, depth - l, inverse, remainder));
-    to->info[index].term = Q_ROW_FACTOR ? -Q_ROW_FACTOR * vu_total(row.excess) : 0;
-    to->info[index].scale = remainder ? scale * (1.0f / 254) : scale;
+    end_row(&to->info[index], &row, scale, remainder);
   }
 }
 
@@ -117,23 +152,33 @@ MG_INLINE vf dequantized(const uint32_t *sums, const float *scales, vf scale, co
   return addend ? x + vf_load(addend + column) : x;
 }
 
-static void store_floats(const mg_i8_product *p, const mg_i8_strip *strip) {
-  const ptrdiff_t stride = p->base.operands.c_strides.column, columns = strip->columns;
+/* Stores columns from `first` on. `plain` ones are whole dense vectors with no activation. */
+MG_INLINE void store_columns(const mg_i8_product *p, const mg_i8_strip *strip, ptrdiff_t first, ptrdiff_t end, bool plain) {
+  const ptrdiff_t stride = p->base.operands.c_strides.column, row_stride = p->base.operands.c_strides.row;
   const float *scales = p->scales + strip->first_column, *bias = p->bias ? p->bias + strip->first_column : NULL;
   const mg_activation activation = p->activation;
-  const ptrdiff_t plain = stride == 1 && activation == MG_IDENTITY ? columns & -LANES : 0;
   const bool adds = p->refines;
-  for (ptrdiff_t row = 0; row < strip->rows; row++) {
-    float *c = (float *)p->base.operands.c + strip->c_offset + row * p->base.operands.c_strides.row;
-    const uint32_t *sums = strip->sums + row * MG_I8_STRIP;
+  const uint32_t *sums = strip->sums;
+  float *c = (float *)p->base.operands.c + strip->c_offset;
+  for (const mg_i8_row *info = strip->info, *last = info + strip->rows; info < last; info++, c += row_stride, sums += MG_I8_STRIP) {
     const float *addend = adds ? c : bias;
-    const vf scale = vf_all(strip->info[row].scale);
-    for (ptrdiff_t column = 0; column < plain; column += LANES)
-      vf_store(c + column, dequantized(sums, scales, scale, addend, column));
-    for (ptrdiff_t column = plain; column < columns; column += LANES) {
-      vf x = dequantized(sums, scales, scale, addend, column);
-      if (activation != MG_IDENTITY) x = vf_activate(x, activation, 1.0f / 6);
-      vf_scatter(c + column * stride, stride, x, columns - column);
+    const vf scale = vf_all(info->scale);
+    MG_UNROLL(1)
+    for (ptrdiff_t column = first; column < end; column += LANES) {
+      const vf x = dequantized(sums, scales, scale, addend, column);
+      if (plain) vf_store(c + column, x);
+      else vf_scatter(c + column * stride, stride, vf_activate(x, activation, 1.0f / 6), end - column);
     }
   }
+}
+
+/* Apart, so that the plain columns don't wait for the activations' constants. */
+static MG_NOINLINE void store_others(const mg_i8_product *p, const mg_i8_strip *strip, ptrdiff_t first) {
+  store_columns(p, strip, first, strip->columns, false);
+}
+
+static void store_floats(const mg_i8_product *p, const mg_i8_strip *strip) {
+  const ptrdiff_t plain = p->base.operands.c_strides.column == 1 && p->activation == MG_IDENTITY ? strip->columns & -LANES : 0;
+  if (plain) store_columns(p, strip, 0, plain, true);
+  if (plain < strip->columns) store_others(p, strip, plain);
 }
