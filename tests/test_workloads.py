@@ -54,7 +54,7 @@ def workload_file(folder, *layers):
         ([DENSE + ', precision = "fp16"'], "at `precision`; use 'f32' or 'f16' or 'int8'"),
         (['name = "l", type = "lstm", inputs = 2, hidden = 2, proj_size = 3'], "`proj_size` is 3"),
         ([GRU + ', inputs = 2, hidden = 2, gate_activation = "relu"'], "`gate_activation` must"),
-        ([DENSE + ', weights = "w.npy"'], "layer 'd': `weights` can't be given here"),
+        ([DENSE + ', weights = "w.npy"'], "layer 'd': Object contains unknown field `weights`"),
         (['name = "e", type = "embedding", rows = 2, width = 2, bags = 2'], "`bags` needs `mode`"),
         ([GEMM, DENSE + ", rows = 16000000"], "256. The largest is layer 'd', whose `rows` is"),
         (['name = "g", type = "gemm", m = 4000, n = 4000, k = 4001'], "operations, and the limit"),
