@@ -1,0 +1,162 @@
+"""Integers that stand for real numbers, as scale * (integer - zero), and their exact products.
+
+Every scale and zero broadcasts against its integers, and may be computed when the model runs.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from mobilegemm.compiler.builder import Builder
+from mobilegemm.compiler.expression import Expr, as_float, as_integer, call, equal, where
+from mobilegemm.compiler.operators import products, windows
+from mobilegemm.compiler.operators.elementwise import clamp
+from mobilegemm.compiler.operators.movement import broadcast, pad, pick, reshape
+from mobilegemm.compiler.operators.windows import Window
+from mobilegemm.compiler.sizes import highest, larger
+from mobilegemm.compiler.storage import INT32
+from mobilegemm.compiler.tensor import FLOAT, Tensor, Value
+
+_BYTE = np.iinfo(np.int8)
+_EXACT_IN_FLOATS = 2**24 // 255**2
+"""So many products of two bytes, less their zeros, add up in float32 without rounding."""
+
+
+class Quantized(NamedTuple):
+    integers: Value
+    scale: Value
+    zero: Value
+
+
+def quantize(b: Builder, x: Value, scale: Value, zero: Value, dtype: DTypeLike) -> Value:
+    """The nearest integer of that type. A tie goes to the even one."""
+    return b.map(lambda v, s, z: _nearest(v / s, z, dtype), x, scale, zero, dtype=dtype)
+
+
+def requantize(b: Builder, sums: Value, factor: Value, zero: Value, dtype: DTypeLike) -> Value:
+    """`factor` is the scale of the sums over the scale of the result."""
+    return b.map(
+        lambda v, f, z: _nearest(as_float(v) * f, z, dtype), sums, factor, zero, dtype=dtype
+    )
+
+
+def _nearest(steps: Expr, zero: Expr, dtype: DTypeLike) -> Expr:
+    held = np.iinfo(np.dtype(dtype))
+    span = held.max - held.min
+    return clamp(as_integer(call("round", clamp(steps, -span, span))) + zero, held.min, held.max)
+
+
+def dequantize(b: Builder, x: Value, scale: Value, zero: Value) -> Value:
+    return b.map(lambda v, s, z: as_float(v - z) * s, x, scale, zero, dtype=FLOAT)
+
+
+def quantize_to_range(b: Builder, x: Value) -> Quantized:
+    """As unsigned bytes that just cover its values and 0."""
+    read = b.read(x)
+    low, high = (
+        b.fold(end, (), x.shape, lambda _, at: read(*at), dtype=FLOAT) for end in ("min", "max")
+    )
+
+    def step(low: Expr, high: Expr) -> Expr:
+        span = call("at_least", high, 0) - call("at_most", low, 0)
+        return where(equal(span, 0), 1.0, span / 255)
+
+    scale, none = b.map(step, low, high), np.zeros((), np.uint8)
+    zero = quantize(b, b.map(lambda v: -v, low), scale, none, np.uint8)
+    return Quantized(quantize(b, x, scale, zero, np.uint8), scale, zero)
+
+
+def centred(b: Builder, x: Value, zero: Value) -> Value:
+    return b.map(lambda v, z: v - z, x, zero, dtype=INT32)
+
+
+def _factor(b: Builder, x: Value, zero: Value) -> tuple[Value, Value | None]:
+    """Integers that can be multiplied as bytes, and the zero that they still have, if any."""
+    if isinstance(zero, Tensor) or (isinstance(x, Tensor) and np.ptp(zero)):
+        return centred(b, x, np.zeros((), INT32)), zero
+    less = centred(b, x, zero)
+    if isinstance(less, Tensor) or x.dtype.itemsize > 1:
+        return less, None
+    if _BYTE.min <= less.min(initial=0) and less.max(initial=0) <= _BYTE.max:
+        return less, None
+    middle = np.array(np.iinfo(x.dtype).min - _BYTE.min, INT32)
+    return centred(b, x, middle), centred(b, zero, middle)
+
+
+def _less_product(b: Builder, sums: Value, x: Value, y: Value) -> Value:
+    return b.map(lambda total, one, other: total - one * other, sums, x, y, dtype=INT32)
+
+
+def _summed(b: Builder, x: Value, axis: int) -> Value:
+    """The axis is kept, with a length of 1."""
+    read, axis = b.read(x), axis % x.ndim
+    return b.fold(
+        "add",
+        [1 if n == axis else extent for n, extent in enumerate(x.shape)],
+        [x.shape[axis]],
+        lambda at, k: read(*at[:axis], *k, *at[axis + 1 :]),
+        dtype=INT32,
+    )
+
+
+def matmul(b: Builder, x: Value, x_zero: Value, y: Value, y_zero: Value) -> Value:
+    """(x - x_zero) @ (y - y_zero) in int32. Neither zero varies along the axis that is summed."""
+    if min(x.ndim, y.ndim) == 1:
+        rows, columns = x.ndim > 1, y.ndim > 1
+        x, y = x if rows else pick(b, x, None), y if columns else pick(b, y, ..., None)
+        kept: list[Any] = [slice(None) if has else 0 for has in (rows, columns)]
+        return pick(b, matmul(b, x, x_zero, y, y_zero), ..., *kept)
+    bytes_made = all(isinstance(v, Tensor) and v.dtype.itemsize == 1 for v in (x, y))
+    if bytes_made and highest(x.shape[-1]) <= _EXACT_IN_FLOATS:
+        one = np.ones((), FLOAT)
+        exact = products.matmul(b, dequantize(b, x, one, x_zero), dequantize(b, y, one, y_zero))
+        return b.map(as_integer, exact, dtype=INT32)
+    (left, left_zero), (right, right_zero) = _factor(b, x, x_zero), _factor(b, y, y_zero)
+    sums = products.matmul(b, left, right)
+    if left_zero is not None:
+        sums = _less_product(b, sums, left_zero, _summed(b, right, -2))
+    if right_zero is not None:
+        sums = _less_product(b, sums, _summed(b, centred(b, x, x_zero), -1), right_zero)
+    return sums
+
+
+def convolve(
+    b: Builder,
+    x: Value,
+    x_zero: Value,
+    weight: Value,
+    weight_zero: Value,
+    groups: int,
+    sliding: Sequence[Window],
+) -> Value:
+    """`windows.convolve` in int32, of each operand less its zero. Padding stands for 0.
+
+    `x_zero` is one number, and `weight_zero` is one or has one for each output channel.
+    """
+    outputs, space = weight.shape[0], [1] * len(sliding)
+    x_zero, weight_zero = reshape(b, x_zero, ()), reshape(b, weight_zero, (-1, 1, *space))
+    (left, left_zero), (right, right_zero) = _factor(b, x, x_zero), _factor(b, weight, weight_zero)
+    if left_zero is None:
+        sums = windows.convolve(b, left, right, None, groups, sliding)
+    else:
+        lengths = zip(sliding, x.shape[2:], strict=True)
+        widths = [(w.before, larger(w.reach - w.before - n, 0)) for w, n in lengths]
+        padded = pad(b, left, [(0, 0), (0, 0), *widths], left_zero)
+        inside = [w._replace(before=0) for w in sliding]
+        sums = windows.convolve(b, padded, right, None, groups, inside)
+        totals = _summed(b, reshape(b, right, (outputs, -1)), 1)
+        sums = _less_product(b, sums, left_zero, reshape(b, totals, (outputs, *space)))
+    if right_zero is None:
+        return sums
+    ones = np.ones((groups, *weight.shape[1:]), INT32)
+    under = windows.convolve(b, centred(b, x, x_zero), ones, None, groups, sliding)
+    zeros = broadcast(b, right_zero, (outputs, 1, *space))
+    grouped = _less_product(
+        b,
+        reshape(b, sums, (x.shape[0], groups, outputs // groups, *sums.shape[2:])),
+        pick(b, under, slice(None), slice(None), None),
+        reshape(b, zeros, (groups, outputs // groups, *space)),
+    )
+    return reshape(b, grouped, sums.shape)
