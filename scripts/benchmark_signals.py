@@ -113,7 +113,8 @@ def stream(folder: Path) -> None:
     pin(1)
     t = best_times({name: _call(model) for name, model in models.items()})
     click.echo(
-        f"Denoiser: {t['streamed'] * 1e6:.2f} us, {t['streamed'] / t['by hand']:.2f} of the time by hand"
+        f"Denoiser: {t['streamed'] * 1e6:.2f} us, "
+        f"{t['streamed'] / t['by hand']:.2f} of the time by hand"
     )
 
     path = offline.export(

@@ -39,7 +39,8 @@ def test_dense_layers_of_every_precision_on_every_tier(need, name):
     if name != "host":
         need(target.emulator.program)
     forms = itertools.product(LIMITS, PRECISIONS)
-    checks = dict.fromkeys(target.tiers, [Saturated(*form).case() for form in forms])
+    cases = [Saturated(*form).case() for form in forms]
+    checks = dict.fromkeys(target.tiers, cases)
     assert failures(Host() if name == "host" else Qemu(), build(Recipe(target)), checks) == []
 
 

@@ -75,7 +75,7 @@ def _explained(
 @check_options
 @build_options
 def verify(targets: list[Target], devices: tuple[str, ...], options: Options) -> None:
-    """Check MODELs against onnxruntime, or else a WORKLOAD's layers or every kernel against NumPy."""
+    """Check MODELs against onnxruntime, or a WORKLOAD's layers or every kernel against NumPy."""
     from mobilegemm.cli.runs import Runs
     from mobilegemm.measure import gpu
     from mobilegemm.measure.model.cases import model_checks

@@ -1,4 +1,4 @@
-"""Making a graph, one operator at a time. Whatever depends only on constants is computed at once."""
+"""Making a graph, one operator at a time. What depends only on constants is computed at once."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -101,7 +101,7 @@ class Builder(Storage):
         finish: Callable[[Expr, Point], Expr] = lambda total, at: total,
         dtype: DTypeLike | None = None,
     ) -> Value:
-        """At each point of `shape`, combines the terms at all points of `over`, and finishes that."""
+        """At each point of `shape`, combines the terms at all points of `over`, then finishes."""
         require_size(shape, limits.MOST_WEIGHTS)
         if 0 in shape:
             return np.zeros(room_for(shape), dtype or FLOAT)
@@ -190,7 +190,7 @@ class Builder(Storage):
     def state(
         self, name: str, shape: Sequence[int], dtype: DTypeLike, start: Array | None = None
     ) -> tuple[Buffer, Value]:
-        """A value that starts as zeros or as `start`, and its buffer, which `update` must be given."""
+        """A value that starts as zeros or as `start`, and its buffer, to give to `update`."""
         kept, kind = replace(self.temporary(shape, dtype), role="state"), np.dtype(dtype)
         data = None if start is None else np.broadcast_to(start, shape).astype(kept.dtype).ravel()
         seen = Buffer(kept.shape, FLOAT if kind.kind == "f" else kind, "output", name, data)

@@ -157,7 +157,7 @@ class Graph:
     updates: tuple[Nest, ...] = ()
     """Copies into the states. They come after the nests, and all read before any writes."""
     states: tuple[Buffer, ...] = ()
-    """Each state as the app sees it, in the model's own layout. It starts as its `data`, or zeros."""
+    """Each state as the app sees it, in the model's own layout. It starts as `data` or zeros."""
     state_views: tuple[Nest, ...] = ()
     """Copies into those from wherever the states are kept. A call doesn't run them."""
     sizes: tuple[GivenSize, ...] = ()

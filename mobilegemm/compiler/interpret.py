@@ -111,7 +111,7 @@ def _run_within(nests: Iterable[Nest], depth: int, memory: Memory) -> None:
 
 
 def run_graph(graph: Graph, inputs: Mapping[str, Array], memory: Memory) -> dict[str, Array]:
-    """One call, with no run-time sizes. `memory` carries the states from call to call, and is empty for the first."""
+    """One call, with no run-time sizes. `memory` carries the states on, and starts empty."""
     for view_of_state in () if memory else graph.state_views:
         if view_of_state.source and view_of_state.out.buffer.data is not None:
             run_nest(copy(view_of_state.loops, view_of_state.source, view_of_state.out), memory)

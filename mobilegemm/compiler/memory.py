@@ -22,7 +22,7 @@ class Memory(NamedTuple):
 
 def _lifetimes(nests: Sequence[Nest]) -> dict[Buffer, range]:
     """A buffer that a loop touches lives for the whole of that loop."""
-    first, last = {}, {}
+    first, last = dict[object, int](), dict[object, int]()
     for index, nest in enumerate(nests):
         first.setdefault(nest.within[:1] or index, index)
         last[nest.within[:1] or index] = index

@@ -53,7 +53,7 @@ class Model:
     """On what was assumed."""
     likely_states: tuple[str, ...]
     offline: dict[str, tuple[tuple[int, ...], int]]
-    """For each output that has the streamed axis, its shape in a call and its delay, before any STFT."""
+    """For each output with the streamed axis, its shape per call and delay, before any STFT."""
 
     _plans: dict[Machine, Plan] = field(default_factory=dict)
 

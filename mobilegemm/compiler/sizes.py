@@ -31,7 +31,7 @@ def _arithmetic(function: Callable[..., Any], swapped: bool = False) -> Callable
     return method
 
 
-def _comparison(function: Callable[..., Any]) -> Callable[..., bool]:
+def _comparison(function: Callable[..., Any]) -> Callable[[Size, Extent], bool]:
     def method(self: Size, other: Extent) -> bool:
         truth = combined(function, self, other)
         if isinstance(truth, Size):

@@ -21,6 +21,7 @@ from mobilegemm.compiler.graph import Nest, copy
 from mobilegemm.compiler.limits import require_size
 from mobilegemm.compiler.sizes import (
     Extent,
+    fixed,
     from_table,
     room_for,
     varies,
@@ -56,7 +57,7 @@ def _whole(buffer: Buffer) -> Reader:
 
 
 def _trimmed(nest: Nest) -> Nest:
-    """A copy that stops where its buffer's part in use does, along each axis that it runs all of."""
+    """A copy that stops where its buffer's part in use does, on each axis that it runs all of."""
     buffer, loops = nest.out.buffer, {loop: loop for loop in nest.loops}
     for room, extent, step in zip(
         buffer.shape, buffer.extents, dense_strides(buffer.shape), strict=True
@@ -154,7 +155,7 @@ class Storage:
         if key not in self._constants:
             stored = array[(*(slice(None) if s else slice(1) for s in array.strides), ...)]
             if stored.size and stored.flat[0] == stored.flat[-1] == stored.min() == stored.max():
-                stored = stored[(*[slice(1)] * array.ndim, ...)]
+                stored = np.full((1,) * array.ndim, stored.flat[0])
             buffer = Buffer(stored.shape, array.dtype, "constant", data=np.ravel(stored))
             steps = zip(dense_strides(stored.shape), stored.shape, strict=True)
             strides = tuple(stride * (extent > 1) for stride, extent in steps)
@@ -207,12 +208,11 @@ class Storage:
         tables = [self._tables.element(*self._owner(int(number))) for number in value.numbers.flat]
         if any(table is None for table in tables):
             return None
+        shape = value.numbers.shape
         if all((table == np.ravel(table)[0]).all() for table in tables):
-            return np.array([np.ravel(x)[0] for x in tables], value.dtype).reshape(value.shape)
+            return np.array([np.ravel(x)[0] for x in tables], value.dtype).reshape(shape)
         whole = value.dtype.kind in "iu"
-        return (
-            np.array(list(map(from_table, tables)), object).reshape(value.shape) if whole else None
-        )
+        return np.array(list(map(from_table, tables)), object).reshape(shape) if whole else None
 
     def _copies(self, value: Value, into: Buffer) -> list[Nest]:
         """Nests that fill a buffer with a value of the same size."""
@@ -234,9 +234,10 @@ class Storage:
     def _piece(self, piece: views.Piece, into: Buffer) -> Nest:
         loops, sources, places = list[Loop](), list[int](), list[int]()
         for runs, step in zip(piece.source.axes, piece.place.strides, strict=True):
-            loops += (Loop(run.extent) for run in runs)
+            extents = fixed([run.extent for run in runs])
+            loops += map(Loop, extents)
             sources += (run.stride for run in runs)
-            within = dense_strides([run.extent for run in runs])
+            within = dense_strides(extents)
             places += (stride * step // piece.place.itemsize for stride in within)
         point, (buffer, offset) = [loop.index for loop in loops], self._owner(piece.source.first)
         source = Ref(buffer, weighted_sum(point, sources) + offset)

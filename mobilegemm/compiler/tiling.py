@@ -75,13 +75,13 @@ class Tiling(NamedTuple):
     inner: tuple[Group, ...]
     """The fold's, from the outermost in."""
     across: Group
-    """The one that fills the vectors, or none. If it is the fold's, lanes are combined at the end."""
+    """The one that fills the vectors, or none. If it is the fold's, lanes are combined last."""
     down: Group = ()
     """The one whose rows share a tile, or none."""
     rows: int = 1
     vectors: int = 1
     slide: int = 0
-    """If the fold's innermost loop goes the same way as the rows, its steps from one row to the next.
+    """If the fold's innermost loop goes the way of the rows, its steps from one row to the next.
 
     The tile is then a sliding window, and loads each vector once for all the taps that meet it.
     """
@@ -191,7 +191,7 @@ class _Work(NamedTuple):
     value_cost: int
     product: bool
     broadcasts: bool
-    """Whether it is a product of vectors and single numbers, which is what the assembly loops do."""
+    """Whether it is a product of vectors and single numbers, as the assembly loops compute."""
     tallest: int
     slide: int
     sliding: float
@@ -251,7 +251,7 @@ def _shapes(work: _Work, machine: Machine) -> Iterator[tuple[int, int]]:
 
 @lru_cache(maxsize=1 << 16)
 def _best_tile(work: _Work, repeats: int, machine: Machine) -> tuple[float, int, int]:
-    """The cost, the rows and the vectors. The last tile of rows steps back to overlap the others."""
+    """The cost, rows and vectors. The last tile of rows steps back to overlap the others."""
 
     def tile_cost(rows: int, vectors: int) -> float:
         loops = _LOOP * (work.depth // work.innermost) + 2 * _LOOP

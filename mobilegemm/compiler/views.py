@@ -5,6 +5,7 @@ always one strided view of one buffer, or a few. This module finds them.
 """
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from mobilegemm.compiler.affine import Axis
 from mobilegemm.compiler.errors import UnsupportedError
 from mobilegemm.compiler.sizes import (
     Extent,
+    fixed,
     highest,
     room_for,
     varies,
@@ -60,12 +62,13 @@ def fit(numbers: Array, owners: Owners) -> View | None:
             return None
         axes.append(runs)
     first, every = int(numbers.flat[0]), [run for runs in axes for run in runs]
-    reach = [stride * (extent - 1) for extent, stride in every]
+    extents, strides = fixed([run.extent for run in every]), [run.stride for run in every]
+    reach = [stride * (extent - 1) for extent, stride in zip(extents, strides, strict=True)]
     ends = first + np.array([sum(min(r, 0) for r in reach), sum(max(r, 0) for r in reach)])
     if ends[0] < 0 or len(set(owners(ends))) > 1:
         return None
-    expected = first + sum(np.ix_(*(np.arange(extent) * stride for extent, stride in every)))
-    same = np.array_equal(numbers.reshape([run.extent for run in every]), expected)
+    steps = (np.arange(extent) * stride for extent, stride in zip(extents, strides, strict=True))
+    same = np.array_equal(numbers.reshape(extents), reduce(np.add.outer, steps, np.array(first)))
     return View(first, axes) if same else None
 
 
@@ -74,7 +77,7 @@ def _starts(numbers: Array, owned: Array, axis: int) -> list[int]:
     if numbers.shape[axis] < 2:
         return [0]
     others = tuple(a for a in range(numbers.ndim) if a != axis)
-    crossing = np.diff(owned, axis=axis).any(others)
+    crossing = np.asarray(np.diff(owned, axis=axis).any(others))
     bending = np.r_[False, np.diff(numbers, 2, axis=axis).any(others)]
     starts = [0]
     for step in np.flatnonzero(crossing | bending).tolist():

@@ -57,7 +57,10 @@ def table(run: RunResult) -> tuple[list[str], list[list[str]]]:
 
 def profile_heading(model: LayerResult) -> str:
     alone = sum(step.median_us for step in model.steps)
-    return f"The steps of {printable(model.name)}, slowest first. Timed alone, they add up to {alone:.2f} us."
+    return (
+        f"The steps of {printable(model.name)}, slowest first. "
+        f"Timed alone, they add up to {alone:.2f} us."
+    )
 
 
 def step_name(step: StepResult) -> str:

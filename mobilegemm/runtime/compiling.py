@@ -26,8 +26,8 @@ def compile(
 
     `shapes` gives the sizes that the file leaves open, and `constants` fixes inputs' values. Each
     input in `states` starts at zero, and is then fed from the output that it names. A size may be a
-    range, which each call then gives. `stream` runs an offline model along an axis, with 1 or so many
-    frames a call, and `stft` turns a spectrum into samples, given a size, a hop and a window.
+    range, which each call then gives. `stream` runs an offline model along an axis, with 1 or so
+    many frames a call, and `stft` turns a spectrum into samples, given a size, a hop and a window.
     """
     given: Any = {"shapes": shapes or {}, "constants": constants or {}, "states": states or {}}
     given |= {"stream": stream or {}, "stft": stft or {}}

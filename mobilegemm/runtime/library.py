@@ -116,7 +116,7 @@ class Library:
 
 
 class _PackageThreads:
-    """The count that `mobilegemm.set_num_threads` gave, for the libraries that the package builds."""
+    """The count that `mobilegemm.set_num_threads` gave, for libraries that the package builds."""
 
     def __init__(self) -> None:
         self._count, self._libraries = 1, weakref.WeakSet[Library]()

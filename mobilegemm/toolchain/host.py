@@ -79,7 +79,7 @@ def host_probe() -> Path:
 
 
 def host_model(file: ModelFile, tier: str) -> Path:
-    """A model's library for one tier. A warm start reads the model's files, but doesn't parse them."""
+    """A model's library for one tier. A warm start reads the model's files without parsing."""
     tuning = _tuning_files()
 
     def list_data_files(entry: Path) -> None:

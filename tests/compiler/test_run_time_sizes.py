@@ -131,9 +131,9 @@ def test_bad_sizes_are_refused_and_write_nothing(models):
     model, out = models["shared"], np.full((4, 19), 7, np.float32)
     with pytest.raises(ValueError, match=r"x has shape \(4, 38\), but its axis 1 must be in 1..37"):
         model(normal(4, 38), normal(38, 19), out=out)
-    with pytest.raises(ValueError, match="y has shape .* axis 0 must be 3, as in x"):
+    with pytest.raises(ValueError, match=r"y has shape .* axis 0 must be 3, as in x"):
         model(normal(4, 3), normal(4, 19), out=out)
-    with pytest.raises(ValueError, match="must be in 2..40:2"):
+    with pytest.raises(ValueError, match=r"must be in 2\.\.40:2"):
         models["u_net"](normal(1, 3, 7))
     with pytest.raises(ValueError, match=r"must have shape \(2, 5, 70\)"):
         models["dense"](normal(2, 5, 9), out=normal(2, 6, 70))
@@ -171,9 +171,11 @@ int main(void) {
   ptrdiff_t shape[3];
   y[0] = 7;
   if (mg_model_create(NULL, &model) || OUTPUT_SHAPE(2, 10, shape)) return 1;
-  if (mg_run(model, 2, 38, x, y) != MG_ERROR_SIZE || mg_run(model, 0, 1, x, y) != MG_ERROR_SIZE) return 2;
+  if (mg_run(model, 2, 38, x, y) != MG_ERROR_SIZE) return 2;
+  if (mg_run(model, 0, 1, x, y) != MG_ERROR_SIZE) return 2;
   if (y[0] != 7 || mg_run(model, 2, 10, x, y)) return 3;
-  printf("%td %td %td %.5f", shape[0], shape[1], shape[2], y[39]);
+  printf("%td %td %td %.5f",
+          shape[0], shape[1], shape[2], y[39]);
   return mg_model_destroy(model);
 }
 """
@@ -187,7 +189,8 @@ public class Use {
       for (int frames : new int[] {38, 11})
         try { model.run(2, frames, x, y); return; } catch (IllegalArgumentException refused) {}
       model.run(2, 10, x, y);
-      System.out.printf(java.util.Locale.ROOT, "%d %d %d %.5f", shape[0], shape[1], shape[2], y[39]);
+      System.out.printf(java.util.Locale.ROOT, "%d %d %d %.5f",
+          shape[0], shape[1], shape[2], y[39]);
     }
   }
 }

@@ -243,7 +243,14 @@ def gains(path, size):
     return g.save(path).path, weights.ravel()
 
 
-SHAPES = [(512, 256, "sqrt-hann"), (320, 160, "vorbis"), (400, 160, "hann"), (480, 120, "hamming"), (960, 480, "vorbis"), (63, 9, "hann")]  # fmt: skip
+SHAPES = [
+    (512, 256, "sqrt-hann"),
+    (320, 160, "vorbis"),
+    (400, 160, "hann"),
+    (480, 120, "hamming"),
+    (960, 480, "vorbis"),
+    (63, 9, "hann"),
+]
 
 
 @pytest.mark.parametrize(("size", "hop", "name"), SHAPES)

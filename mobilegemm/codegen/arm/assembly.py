@@ -111,7 +111,7 @@ def float_loops(recipe: Recipe, isa: Isa, tiles: Iterable[Tile]) -> dict[Tile, L
 
 
 def model_loops(recipe: Recipe, isa: Isa, tile: Tile, in_order: bool) -> Loops | None:
-    """For one of a model's tiles, which has loops for the in-order cores only if it is worth them."""
+    """For a model's tile, which has loops for the in-order cores only if it is worth them."""
     if not _is_neon(recipe, isa) or tile.vectors % PANEL_VECTORS:
         return None
     pipelines = tuple(name for name in RULES if in_order and name in recipe.target.pipelines)

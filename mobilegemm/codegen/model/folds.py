@@ -158,8 +158,8 @@ class Folds:
                 self.takes_pipeline |= product.takes_pipeline
                 with self.lines.block():
                     self.lines.add(product.text(inner.placed(last, Step()).place))
-                for step in range(product.steps, extent):
-                    self._add_step(inner.placed(last, Step("", step)))
+                for left in range(product.steps, extent):
+                    self._add_step(inner.placed(last, Step("", left)))
             elif self.tiling.slide:
                 self._slide(inner)
             else:

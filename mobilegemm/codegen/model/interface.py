@@ -171,7 +171,7 @@ class Interface:
         """The JSON that the library gives to those who load it."""
 
         def axis(model: Signature, extent: Extent) -> object:
-            """One that varies has its range, and its place among the sizes if it is one of those."""
+            """One that varies has its range, and its place among the sizes if it is one."""
             if not isinstance(extent, Size):
                 return extent
             given = [size.value for size in model.sizes]

@@ -45,7 +45,7 @@ class Argument(NamedTuple):
 
 
 class Panels(NamedTuple):
-    """How a packed constant is cut along the vectors: into strips that are each read straight through.
+    """How a packed constant is cut along the vectors: into strips, each read straight through.
 
      panel 0    panel 1
     +--------+ +--------+

@@ -15,7 +15,7 @@ class WeightsFile:
         self._offsets: dict[bytes, int] = {}
 
     def place(self, array: Array, alignment: int) -> int:
-        """Its offset in elements of four bytes. Equal arrays, such as tied weights, are stored once."""
+        """Its offset in four-byte elements. Equal arrays, such as tied weights, are stored once."""
         with np.errstate(over="ignore"):
             typed = np.ascontiguousarray(array, np.float32 if array.dtype.kind == "f" else np.int32)
         data = typed.reshape(-1).data.cast("B")

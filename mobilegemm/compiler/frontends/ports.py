@@ -157,7 +157,8 @@ def build_graph(
         else:
             problems.append(
                 f"{option('state', name, b.node)} joins an input of {old.dtype.name} "
-                f"({shape_text(old.shape)}) to an output of {new.dtype.name} ({shape_text(new.shape)})"
+                f"({shape_text(old.shape)}) to an output of {new.dtype.name} "
+                f"({shape_text(new.shape)})"
             )
     for name, value in results.items():
         b.node = name

@@ -24,7 +24,10 @@ class Shapes(NamedTuple):
         """With the run-time sizes that have the same range as one size."""
         first = {allowed: name for name, allowed in reversed(self.sizes.items())}
         same = {name: first[allowed] for name, allowed in self.sizes.items()}
-        inputs = {k: tuple(same[n] if isinstance(n, str) else n for n in v) for k, v in self.inputs.items()}
+        inputs = {
+            k: tuple(same[n] if isinstance(n, str) else n for n in v)
+            for k, v in self.inputs.items()
+        }
         return self._replace(inputs=inputs, sizes={n: self.sizes[n] for n in same.values()})
 
 
@@ -62,8 +65,10 @@ def _stream_problems(file: ModelFile, shapes: Mapping[str, Sequence[int | str]])
     return problems
 
 
-def input_shapes(file: ModelFile, ports: Ports, deciding: Container[str], longer: int = 1) -> Shapes:
-    """`deciding` has the inputs that choose a branch, so that one message names every missing option.
+def input_shapes(
+    file: ModelFile, ports: Ports, deciding: Container[str], longer: int = 1
+) -> Shapes:
+    """`deciding` has the inputs that choose a branch, so one message names every missing option.
 
     A streamed axis whose length is open is made so many times `longer` than usual.
     """
@@ -75,9 +80,12 @@ def input_shapes(file: ModelFile, ports: Ports, deciding: Container[str], longer
         shape = shapes[port.name] = tuple(_named(port, given[port.name], ranges))
         declared = port.shape or ()
         pairs = list(zip(declared, shape, strict=False))
-        if not fits(port.shape, shape) or any(isinstance(a, int) and isinstance(b, str) for a, b in pairs):
+        if not fits(port.shape, shape) or any(
+            isinstance(a, int) and isinstance(b, str) for a, b in pairs
+        ):
             problems.append(
-                f"input {port.name!r} has shape ({shape_text([size or '?' for size in declared])}), "
+                f"input {port.name!r} has shape "
+                f"({shape_text([size or '?' for size in declared])}), "
                 f"not ({shape_text(given[port.name])})"
             )
         named |= {a: b for a, b in pairs if isinstance(a, str) and a}

@@ -90,7 +90,7 @@ def _wrapped(x: Expr, dtype: np.dtype[Any]) -> Expr:
 
 
 def require_32_bits(b: Builder, estimate: Callable[..., Expr], *values: Value) -> None:
-    """Fails a call in which an int64 result, here estimated in floats, is beyond what we compute."""
+    """Fails a call in which an int64 result, estimated in floats, is beyond what we compute."""
     if any(isinstance(value, Tensor) for value in values):
         b.require(lambda *x: abs(estimate(*map(as_float, x))) < _SURELY_32_BITS, *values)
 
@@ -131,7 +131,11 @@ def power(b: Builder, x: Value, exponent: Value) -> Value:
         if y.is_integer() and 1 <= y <= _MOST_MULTIPLIED_POWER:
             spread = np.zeros_like(exponent, x.dtype)
             return arithmetic(b, lambda v, _: _whole_power(v, int(y)), x, spread)
-        quick = {0.5: sqrt, -0.5: lambda v: 1 / sqrt(v), -1: lambda v: 1 / v}
+        quick: dict[float, Callable[[Expr], Expr]] = {
+            0.5: sqrt,
+            -0.5: lambda v: 1 / sqrt(v),
+            -1: lambda v: 1 / v,
+        }
         if y in quick and x.dtype.kind == "f":
             return b.map(lambda v, _: quick[y](v), x, exponent)
     if x.dtype.kind == "f":

@@ -17,6 +17,7 @@ from mobilegemm.compiler.operators import varying
 from mobilegemm.compiler.sizes import (
     Extent,
     broadcast_shapes,
+    fixed,
     larger,
     lowest,
     product,
@@ -58,7 +59,7 @@ def along(b: Builder, x: Value, axis: int, part: slice | Extent) -> Value:
 def broadcast(b: Builder, x: Value, shape: Sequence[Extent]) -> Value:
     require_size(shape)
     if not varies(*x.shape, *shape):
-        return b.move(lambda a: np.broadcast_to(a, shape), x)
+        return b.move(lambda a: np.broadcast_to(a, fixed(shape)), x)
     if broadcast_shapes(x.shape, shape) != tuple(shape):
         raise ValueError(f"shape {list(x.shape)} doesn't broadcast to {list(shape)}")
     return x if x.shape == tuple(shape) else b.compute(shape, b.read(x).broadcast, x.dtype)
@@ -120,7 +121,10 @@ def pad(
     ends = list(zip(widths, x.shape, strict=True))
     x = pick(b, x, *(slice(larger(-lo, 0), larger(n + smaller(hi, 0), 0)) for (lo, hi), n in ends))
     # A crop that runs out of elements goes on into the padding at the other end.
-    pairs = [[larger(own + smaller(other + n, 0), 0) for own, other in (pair, pair[::-1])] for pair, n in ends]
+    pairs = [
+        [larger(own + smaller(other + n, 0), 0) for own, other in (pair, pair[::-1])]
+        for pair, n in ends
+    ]
     fill = fill if isinstance(fill, Tensor) else np.asarray(fill, x.dtype)
     if varies(*x.shape, *(width for pair in pairs for width in pair)):
         for axis, (before, after) in enumerate(pairs):

@@ -14,9 +14,9 @@ from mobilegemm.compiler.operators.movement import full, move_axis, pick, places
 from mobilegemm.compiler.operators.scan import scan
 from mobilegemm.compiler.sizes import (
     Extent,
+    Size,
     broadcast_shapes,
     product,
-    varies,
 )
 from mobilegemm.compiler.storage import Point
 from mobilegemm.compiler.tensor import INTEGER, TRUTH, Value
@@ -76,7 +76,7 @@ def mean(
     def divided(total: Expr) -> Expr:
         return finish(
             total / count
-            if total.integer or varies(count)
+            if total.integer or isinstance(count, Size)
             else total * (1 / count if count else math.nan)
         )
 

@@ -14,7 +14,7 @@ from mobilegemm.compiler.storage import element, loops_over
 from mobilegemm.compiler.tensor import Reader, Value
 
 Body = Callable[[Sequence[Value], Sequence[Value]], Sequence[Value]]
-"""Takes the carried values and one item of each sequence. Gives the next carried ones, and any more."""
+"""From the carried values and an item of each sequence to the next carried ones, and any more."""
 
 
 def _store(b: Builder, history: Buffer, step: Affine, value: Value) -> None:

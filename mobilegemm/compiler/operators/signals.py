@@ -76,7 +76,7 @@ def _rounds(b: Builder, x: Value, outputs: int, sign: int, scale: float, parts: 
 
 
 def transform(b: Builder, x: Value, outputs: int, inverse: bool = False, parts: int = 2) -> Value:
-    """Of (..., n, 1 or 2 parts). Gives the first outputs, and with `parts=1` only their real parts."""
+    """Of (..., n, 1 or 2 parts). Gives the first outputs; with `parts=1`, only their real parts."""
     batch, (n, given) = x.shape[:-2], fixed(x.shape[-2:])
     sign, scale = (1, 1 / n) if inverse else (-1, 1.0)
     y = _rounds(b, reshape(b, x, (-1, n, 1, given)), outputs, sign, scale, parts)
@@ -108,12 +108,10 @@ def as_transform(
 
     Models often spell their STFT so: the cosines of each bin, and then the sines.
     """
+    if isinstance(filters, Tensor):
+        return None
     bins, n = filters.shape[0] // 2, filters.shape[1]
-    if (
-        isinstance(filters, Tensor)
-        or n < _SHORTEST_RECOGNIZED
-        or filters.shape[0] != n // 2 * 2 + 2
-    ):
+    if n < _SHORTEST_RECOGNIZED or filters.shape[0] != n // 2 * 2 + 2:
         return None
     window = filters[0]
     for sign in (-1, 1):

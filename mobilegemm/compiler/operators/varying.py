@@ -51,7 +51,7 @@ def _span(part: slice, length: Extent) -> tuple[Extent, Extent, int]:
 
 def pick(b: Builder, x: Value, index: Sequence[Any]) -> Value:
     """`x[index]`, for whole numbers, slices, None and an ellipsis."""
-    parts = list(index) if ... in index else [*index, ...]
+    parts: list[Any] = list(index) if ... in index else [*index, ...]
     at, named = parts.index(...), sum(part is not None and part is not ... for part in parts)
     parts[at : at + 1] = [slice(None)] * (x.ndim - named)
     lengths, shape, sources = iter(x.shape), list[Extent](), list[tuple[Extent, int, int]]()

@@ -22,6 +22,7 @@ from mobilegemm.compiler.operators.movement import (
 from mobilegemm.compiler.operators.signals import as_transform
 from mobilegemm.compiler.sizes import (
     Extent,
+    fixed,
     highest,
     larger,
     lowest,
@@ -179,7 +180,7 @@ def pool(b: Builder, x: Value, combiner: Combiner, windows: Sequence[Window]) ->
 def average_pool(
     b: Builder, x: Value, windows: Sequence[Window], counted: Sequence[tuple[Extent, Extent]]
 ) -> Value:
-    """Each sum is divided by how many of its taps lie on the input, or on so much of each padding."""
+    """Divides each sum by how many of its taps lie on the input, or on so much of each padding."""
     wider = [
         length + before + after
         for length, (before, after) in zip(x.shape[2:], counted, strict=True)
@@ -207,7 +208,7 @@ def pooled_places(
 ) -> Value:
     """Which element gave each maximum, by the least of their `numbers`."""
     values, best = b.read(_padded(b, x, windows)), b.read(largest)
-    places = b.read(_padded(b, numbers, windows, x.size))
+    places = b.read(_padded(b, numbers, windows, math.prod(fixed(x.shape))))
 
     def term(at: Point, taps: Point) -> Expr:
         under = (*at[:2], *_under(windows, at[2:], taps))

@@ -1,8 +1,8 @@
 """Computing values where they are used, so that they never go through memory.
 
 One rewrite does it all: a load is replaced by the formula that would have stored that element. It
-turns a transposed copy into strides, a chain of arithmetic into one loop, and an activation into the
-epilogue of the product before it.
+turns a transposed copy into strides, a chain of arithmetic into one loop, and an activation into
+the epilogue of the product before it.
 """
 
 from collections import defaultdict

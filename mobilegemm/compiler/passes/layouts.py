@@ -1,8 +1,8 @@
 """Choosing the order of each buffer's axes, for the whole graph at once.
 
-A nest is fast when one of its loops runs along the innermost axis of everything that it touches. Its
-neighbours have their own wishes, so the search keeps the best few sets of choices as it goes through
-the nests in order, and then tries to improve each buffer's on its own.
+A nest is fast when one of its loops runs along the innermost axis of everything that it touches.
+Its neighbours have their own wishes, so the search keeps the best few sets of choices as it goes
+through the nests in order, and then tries to improve each buffer's on its own.
 """
 
 import heapq
@@ -106,7 +106,8 @@ def _search(costs: Sequence[_Costs], shapes: Mapping[Buffer, Shape]) -> dict[Buf
             beam = heapq.nsmallest(8 * _BEAM, beam, key=lambda candidate: candidate[0])
             orders = _orders(len(shapes[buffer]))
             beam = [(c, live | {buffer: order}, past) for c, live, past in beam for order in orders]
-        ended, best = [buffer for buffer in cost.buffers if last_use[buffer] == index], {}
+        ended = [buffer for buffer in cost.buffers if last_use[buffer] == index]
+        best: dict[tuple[Order, ...], tuple[float, dict[Buffer, Order], Past | None]] = {}
         for so_far, live, past in sorted(
             ((c + cost(x), x, p) for c, x, p in beam), key=lambda x: x[0]
         ):
@@ -131,8 +132,9 @@ def _polish(chosen: dict[Buffer, Order], costs: Sequence[_Costs]) -> None:
             touching[buffer].append(cost)
     for buffer in [*chosen] * _POLISHES:
         tried = {}
-        for chosen[buffer] in [chosen[buffer], *_orders(len(chosen[buffer]))]:
-            tried[chosen[buffer]] = sum(cost(chosen) for cost in touching[buffer])
+        for order in [chosen[buffer], *_orders(len(chosen[buffer]))]:
+            chosen[buffer] = order
+            tried[order] = sum(cost(chosen) for cost in touching[buffer])
         chosen[buffer] = min(tried, key=tried.__getitem__)
 
 

@@ -6,6 +6,7 @@ from mobilegemm.compiler.affine import Affine, Axis, dense_axes, locate
 from mobilegemm.compiler.expression import Buffer, Ref
 from mobilegemm.compiler.graph import Nest
 from mobilegemm.compiler.sizes import (
+    Extent,
     highest,
     lowest,
 )
@@ -14,7 +15,7 @@ Box = tuple[range, ...]
 """Some places along each axis of a buffer."""
 
 
-def aligned(nest: Nest, buffer: Buffer, axes: Sequence[Axis], origin: int = 0) -> Nest | None:
+def aligned(nest: Nest, buffer: Buffer, axes: Sequence[Axis], origin: Extent = 0) -> Nest | None:
     """With its loops split so that each of its addresses in the buffer keeps to the axes."""
     while True:
         addresses = (ref.at - origin for ref in nest.refs if ref.buffer is buffer)
@@ -40,7 +41,7 @@ def relocated(
     buffer: Buffer,
     axes: Sequence[Axis],
     place: Callable[[list[Affine]], Ref],
-    origin: int = 0,
+    origin: Extent = 0,
 ) -> Nest | None:
     """With each element of the buffer at a new place, given its position along the axes."""
     ready = aligned(nest, buffer, axes, origin)

@@ -61,7 +61,7 @@ def _split_state(graph: Graph, view: Nest) -> Graph:
 
 
 def split_states(graph: Graph) -> Graph:
-    """Models often pack every layer's history into one input. Apart, each can get its own layout."""
+    """Models often pack every layer's history into one input. Apart, each gets its own layout."""
     return functools.reduce(_split_state, graph.state_views, graph)
 
 

@@ -38,7 +38,9 @@ def _sort(timing: Timing, padding: Padding, index: int, line: Line, signal: rang
     rows, loop = span(row), time_loop(row, nest.loops)
     before, after = rows.start < signal.start, rows.start >= signal.stop
     goes_on = loop is not None and not after and rows.stop + abs(row.stride(loop)) > signal.stop
-    if timing.calls is None and (not goes_on or nest.value.op != "literal" or len(signal) < line.shape[1]):
+    if timing.calls is None and (
+        not goes_on or nest.value.op != "literal" or len(signal) < line.shape[1]
+    ):
         raise BlockedError("it pads the window")
     if after:
         padding.dropped.add(index)
@@ -48,7 +50,10 @@ def _sort(timing: Timing, padding: Padding, index: int, line: Line, signal: rang
         timing.paces[index] = Pace(loop, steps_in(line.hop, row.stride(loop)), 0)
     elif before and rows.stop <= signal.start:
         padding.rows[buffer] = signal.start
-        if nest.value.op == "literal" and padding.values.setdefault(buffer, nest.value.data) == nest.value.data:
+        if (
+            nest.value.op == "literal"
+            and padding.values.setdefault(buffer, nest.value.data) == nest.value.data
+        ):
             padding.dropped.add(index)
         elif signal.start == 1 and buffer.role == "temporary":
             padding.first_rows[index] = buffer

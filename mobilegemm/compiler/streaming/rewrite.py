@@ -1,4 +1,4 @@
-"""Making the streamed graph: each nest computes only its new rows, and each buffer keeps its past."""
+"""The streamed graph: each nest computes only its new rows, and buffers keep their past."""
 
 import math
 from collections.abc import Mapping

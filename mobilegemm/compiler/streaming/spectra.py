@@ -29,9 +29,14 @@ def _window(stft: Stft) -> Array:
 
 def _analysed(b: Builder, spectrum: Buffer, stft: Stft) -> Buffer:
     bins = stft.size // 2 + 1
-    if [n for n in spectrum.extents if n != 1] != [bins, 2] or spectrum.shape[-1] != 2 or spectrum.integer:
+    if (
+        [n for n in spectrum.extents if n != 1] != [bins, 2]
+        or spectrum.shape[-1] != 2
+        or spectrum.integer
+    ):
         raise UnsupportedError(
-            f"--stft needs {spectrum.name!r} to be one frame of {bins} bins, with a last axis of real "
+            f"--stft needs {spectrum.name!r} to be one frame of {bins} bins, with a last axis "
+            "of real "
             f"and imaginary parts, but its shape is ({shape_text(spectrum.extents)})"
         )
     b.node = f"STFT of {spectrum.name}"
@@ -39,14 +44,18 @@ def _analysed(b: Builder, spectrum: Buffer, stft: Stft) -> Buffer:
     frame = concatenate(b, [past, b.input(spectrum.name, [stft.hop], FLOAT)], 0)
     b.update(state, pick(b, frame, slice(stft.hop, None)))
     windowed = b.map(lambda x, w: x * w, frame, _window(stft).astype(FLOAT))
-    return b.copied(reshape(b, signals.transform(b, pick(b, windowed, ..., None), bins), spectrum.shape))
+    return b.copied(
+        reshape(b, signals.transform(b, pick(b, windowed, ..., None), bins), spectrum.shape)
+    )
 
 
 def _synthesize(b: Builder, name: str, spectrum: Buffer, stft: Stft) -> None:
     (size, hop, _), window = stft, _window(stft)
     steady = np.pad(window**2, (0, -size % hop)).reshape(-1, hop).sum(axis=0)
     if steady.min() < 1e-6:
-        raise UnsupportedError(f"{stft.window} windows of {size} every {hop} leave gaps; use a shorter hop")
+        raise UnsupportedError(
+            f"{stft.window} windows of {size} every {hop} leave gaps; use a shorter hop"
+        )
     b.node = f"inverse STFT of {name}"
     half = reshape(b, b.tensor(spectrum, FLOAT), (-1, 2))
     frame = pick(b, signals.inverse_real_transform(b, half, size), ..., 0)
@@ -65,7 +74,10 @@ def with_samples(graph: Graph, transforms: Mapping[str, Stft]) -> Graph:
         by_shape.setdefault(spectrum.shape, transforms[spectrum.name])
     spectra = [x for x in graph.outputs if x.extents in by_shape and not x.integer]
     moved |= {spectrum: b.temporary(spectrum.shape, FLOAT) for spectrum in spectra}
-    b.include(nest.redirected(lambda ref: Ref(moved.get(ref.buffer, ref.buffer), ref.at)) for nest in graph.nests)
+    b.include(
+        nest.redirected(lambda ref: Ref(moved.get(ref.buffer, ref.buffer), ref.at))
+        for nest in graph.nests
+    )
     for spectrum in spectra:
         stft = by_shape[spectrum.shape]
         _synthesize(b, spectrum.name, moved[spectrum], stft)
@@ -76,6 +88,9 @@ def with_samples(graph: Graph, transforms: Mapping[str, Stft]) -> Graph:
         made,
         inputs=tuple(inputs.get(x.name, x) for x in graph.inputs),
         outputs=tuple(outputs.get(x.name, x) for x in graph.outputs),
-        updates=tuple(x.redirected(lambda ref: Ref(moved.get(ref.buffer, ref.buffer), ref.at)) for x in made.updates),
+        updates=tuple(
+            x.redirected(lambda ref: Ref(moved.get(ref.buffer, ref.buffer), ref.at))
+            for x in made.updates
+        ),
         delays=delays,
     )

@@ -1,8 +1,8 @@
 """Finding which way time runs through each buffer and nest, and how far each has got.
 
 The graph is the offline model's, on some whole number of calls' worth of input. The analysis asks
-what can be computed at the last of those calls, if the signal were to go on. Every other call is the
-same, so many hops earlier.
+what can be computed at the last of those calls, if the signal were to go on. Every other call is
+the same, so many hops earlier.
 
     input rows    . . . . . . . . [x x]|        hop 2, end 10
     3-tap conv    . . . . . . [y y]|            hop 2, end 8: it lags by 2, and reads 4 rows
@@ -38,7 +38,7 @@ class Line(NamedTuple):
 
 
 class Pace(NamedTuple):
-    """The loop of a nest that runs over time, with the steps that a call takes and where they end."""
+    """A nest's loop over time, with the steps that a call takes and where they end."""
 
     loop: Loop
     hop: int

@@ -29,7 +29,7 @@ _USUAL_FRAMES, _FRAMES_WITHOUT_STATE, _SIZES_DRAWN = 100, 3, 24
 _FILLERS: dict[str, Any] = {"f": np.nan, "b": False}
 _MOST_BUFFERS = 900
 _USUAL_WORK = 60_000_000
-"""Multiply-adds in the frames that are drawn by default, which an emulator does in a few seconds."""
+"""Multiply-adds in the frames drawn by default, which an emulator does in a few seconds."""
 
 
 def largest(values: Array) -> float:
@@ -47,7 +47,7 @@ class ModelCheck:
     oracle: Oracle
     frames: list[Frame]
     errors: dict[str, float] = field(default_factory=dict)
-    """The largest that any job has met in each output, as a share of that output's largest value."""
+    """The largest that any job has met in each output, as a share of its largest value."""
     wrong: set[str] = field(default_factory=set)
     """The outputs and states in which a job has met a wrong value."""
     first_wrong: int | None = None
@@ -150,7 +150,8 @@ class ModelCheck:
 def _frames_to_draw(file: ModelFile, signature: Signature) -> int:
     affordable = _USUAL_WORK // (signature.multiply_adds + 1)
     if file.stream:
-        # A window must fill before anything can be checked, and a signal can't outlast the file's input.
+        # A window must fill before anything can be checked,
+        # and a signal can't outlast the file's input.
         return calls_in_file(file) + (0 if read_model(file).offline else _FRAMES_WITHOUT_STATE)
     if signature.states:
         return max(min(_USUAL_FRAMES, affordable), _FRAMES_WITHOUT_STATE)

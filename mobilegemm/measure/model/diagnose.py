@@ -84,5 +84,9 @@ def first_different_node(runner: Runner, tier: str, check: ModelCheck) -> str:
             except InputError as error:
                 return f"The nodes can't be compared one by one: {error}"
             if name is not None:
-                return f"The first node that differs is {node_name(makers[name])!r} ({makers[name].op_type})."
-    return "No node differs when each is an output, so the error builds up from call to call, or comes from fusing nodes."
+                node = makers[name]
+                return f"The first node that differs is {node_name(node)!r} ({node.op_type})."
+    return (
+        "No node differs when each is an output, so the error builds up from call to call, "
+        "or comes from fusing nodes."
+    )

@@ -27,7 +27,7 @@ def profile(
     def time_each(job: Job, model: Pointer) -> None:
         for step in range(len(steps) + 1):
             job.call("mg_model_isolate", model=model, step=step)
-            # The steps before it have left it real data, but it may read what a later one overwrote.
+            # Earlier steps have left it real data, but it may read what a later one overwrote.
             job.time(_SAMPLES, _SAMPLE_NS, any_status=True)
             job.after(lambda: times.append(statistics.median(job.samples)))
 

@@ -101,7 +101,7 @@ class OnnxFile:
         return Port(name, dtype, sizes if tensor.HasField("shape") else None)
 
     def _data_file(self, location: str) -> Path:
-        """It must really lie with the model: in its folder, or in the one that it is a link into."""
+        """It must really lie with the model: in its folder, or in the one that it links into."""
         if (
             "\0" in location
             or PureWindowsPath(location).anchor

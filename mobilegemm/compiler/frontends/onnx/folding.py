@@ -1,6 +1,7 @@
 """Operators that have no lowering, on inputs that are all constant."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import onnx
@@ -66,7 +67,7 @@ def fold_unlisted(
         require_size(shape, MOST_WEIGHTS)
         b.spend(_STEPS_FOR_EACH_ELEMENT * int(np.prod(shape)))
     try:
-        found = list(ReferenceEvaluator(_at_newest_opset(model)).run(None, {}))
+        found: list[Any] = list(ReferenceEvaluator(_at_newest_opset(model)).run(None, {}))
     except (RuntimeError, ImportError, AssertionError, version_converter.ConvertError) as error:
         raise UnsupportedError(f"onnx can't evaluate it: {error!s:.200}") from None
     if not all(isinstance(value, np.ndarray | np.generic) for value in found):

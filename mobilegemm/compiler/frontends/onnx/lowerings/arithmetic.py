@@ -75,13 +75,21 @@ _TRUTHS: _Table = {
         | equal(x, -math.inf if detect_negative else math.nan)
     ),
 }
+
+
+def _selu(x: Expr, alpha: float = 1.6732632423543772, gamma: float = 1.0507009873554805) -> Expr:
+    return each.elu(x, alpha) * gamma
+
+
+def _hard_sigmoid(x: Expr, alpha: float = 0.2, beta: float = 0.5) -> Expr:
+    return each.hard_sigmoid(x, alpha, beta)
+
+
 _WITH_ATTRIBUTES: _Table = {
     "LeakyRelu": lambda x, alpha=0.01: each.leaky_relu(x, alpha),
     "Elu": lambda x, alpha=1.0: each.elu(x, alpha),
-    "Selu": lambda x, alpha=1.6732632423543772, gamma=1.0507009873554805: (
-        each.elu(x, alpha) * gamma
-    ),
-    "HardSigmoid": lambda x, alpha=0.2, beta=0.5: each.hard_sigmoid(x, alpha, beta),
+    "Selu": _selu,
+    "HardSigmoid": _hard_sigmoid,
     "Gelu": lambda x, approximate="none": each.gelu(x, approximate == "tanh"),
 }
 
@@ -120,8 +128,9 @@ def truths(b: Builder, node: Node, *values: Value) -> Value:
 def divide(b: Builder, node: Node, x: Value, y: Value) -> Value:
     if y.dtype.kind != "f":
         b.require(lambda v: ~equal(v, 0), y)
-    elif not isinstance(y, Tensor) and (np.abs(np.frexp(y)[0]) == 0.5).all():
-        if np.abs(np.frexp(y)[1]).max(initial=0) < 120:  # then the reciprocal is exact
+    elif not isinstance(y, Tensor):
+        fractions, exponents = np.abs(np.frexp(y))
+        if ((fractions == 0.5) & (exponents < 120)).all():  # then the reciprocal is exact
             return b.map(operator.mul, x, np.asarray(1 / y))
     return b.map(operator.truediv, x, y)
 

@@ -15,6 +15,7 @@ from mobilegemm.compiler.limits import MOST_NODES, require_size
 from mobilegemm.compiler.operators import movement as move
 from mobilegemm.compiler.sizes import (
     broadcast_shapes,
+    fixed,
     larger,
     lowest,
     varies,
@@ -171,7 +172,7 @@ def gather_elements(b: Builder, node: Node, x: Value, ids: Value) -> Value:
 
 def _row_index(b: Builder, node: Node, ids: Value) -> list[Value]:
     batches = [move.places(b, ids.shape[:-1], n) for n in range(node.get("batch_dims", 0))]
-    return [*batches, *(move.pick(b, ids, ..., n) for n in range(ids.shape[-1]))]
+    return [*batches, *(move.pick(b, ids, ..., n) for n in range(*fixed(ids.shape[-1:])))]
 
 
 @lowers("GatherND")

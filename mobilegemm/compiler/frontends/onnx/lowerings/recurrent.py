@@ -1,7 +1,8 @@
 """GRU, LSTM and RNN."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -37,7 +38,8 @@ _GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 _BACKWARD = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 
 
-class _Activation(NamedTuple):
+@dataclass(frozen=True)
+class _Activation:
     name: str
     parameters: tuple[float, ...]
     limit: float
@@ -65,7 +67,8 @@ def _activations(node: Node, directions: int) -> Iterator[list[_Activation]]:
 
 def _run(b: Builder, node: Node, sides: slice, functions: list[_Activation]) -> list[Value]:
     """Some of the node's directions, which have the same activations."""
-    x, weights, recurrent, bias, lengths, h, c, peepholes = [*node.inputs, *[None] * 5][:8]
+    inputs: list[Any] = [*node.inputs, *[None] * 5]
+    x, weights, recurrent, bias, lengths, h, c, peepholes = inputs[:8]
     every = _BACKWARD[node.get("direction", "forward")]
     x = transpose(b, x, 1, 0, 2) if node.get("layout") else x
     units, rows = recurrent.shape[2], recurrent.shape[2] * _GATES[node.operator]

@@ -36,7 +36,7 @@ _COORDINATES = """
 
 
 def _sources(mode: str, length: int, count: int, scale: float, crop: list[float]) -> Array:
-    """Where each output lies in the input. It is float32, so that ties fall as in other runtimes."""
+    """Where each output lies in the input: in float32, so that ties fall as in other runtimes."""
     at, ratio = np.arange(count, dtype=np.float32), np.float32(scale)
     centred = (at + 0.5) / ratio - 0.5
     spread = at * (length - 1) / max(count - 1, 1)
@@ -118,7 +118,8 @@ def resize(b: Builder, node: Node, x: Value, *_: Value) -> Value:
     mode = node.get("coordinate_transformation_mode", "asymmetric" if old else "half_pixel")
     counts, scales = _counts_and_scales(node, [x.shape[axis] for axis in axes])
     require_size(counts)
-    crops = node.numbers(1) if mode == "tf_crop_and_resize" else [0] * len(axes) + [1] * len(axes)
+    whole = [0.0] * len(axes) + [1.0] * len(axes)
+    crops = node.numbers(1) if mode == "tf_crop_and_resize" else whole
     outside = np.zeros([1] * x.ndim, bool)
     for n, (axis, count, scale) in enumerate(zip(axes, counts, scales, strict=True)):
         length, crop = x.shape[axis], crops[n :: len(axes)]

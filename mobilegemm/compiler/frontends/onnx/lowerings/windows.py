@@ -1,5 +1,6 @@
 """Convolutions and pools."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from mobilegemm.compiler.frontends.onnx.node import Node, lowers
 from mobilegemm.compiler.operators import windows
 from mobilegemm.compiler.operators.windows import Window
 from mobilegemm.compiler.sizes import (
+    fixed,
     larger,
     smaller,
 )
@@ -50,7 +52,7 @@ def _windows(node: Node, x: Value, kernel: Sequence[int]) -> Iterator[tuple[Wind
 @lowers("Conv", auto_pad=_PADDINGS)
 def conv(b: Builder, node: Node, x: Value, weight: Value, bias: Value | None = None) -> Value:
     require_floats(x, weight)
-    sliding = [window for window, _ in _windows(node, x, weight.shape[2:])]
+    sliding = [window for window, _ in _windows(node, x, fixed(weight.shape[2:]))]
     return windows.convolve(b, x, weight, bias, node.get("group", 1), sliding)
 
 
@@ -60,7 +62,7 @@ def conv_transpose(b: Builder, node: Node, x: Value, weight: Value, bias: Any = 
     rank, mode, sliding = x.ndim - 2, node.get("auto_pad", ""), []
     extras, asked = node.get("output_padding") or [0] * rank, node.get("output_shape", [])[-rank:]
     for axis, (length, taps, stride, dilation, before, after) in enumerate(
-        _axes(node, x, weight.shape[2:])
+        _axes(node, x, fixed(weight.shape[2:]))
     ):
         whole = (length - 1) * stride + (taps - 1) * dilation + 1 + extras[axis]
         outputs = whole - before - after
@@ -78,7 +80,8 @@ def max_pool(b: Builder, node: Node, x: Value) -> tuple[Value, ...]:
     if not node.wants(1):
         return (largest,)
     order = [0, 1, *range(2, x.ndim)[:: -1 if node.get("storage_order") else 1]]
-    numbers = np.arange(x.size).reshape([x.shape[axis] for axis in order]).transpose(order)
+    stored = fixed([x.shape[axis] for axis in order])
+    numbers = np.arange(math.prod(stored)).reshape(stored).transpose(order)
     return largest, windows.pooled_places(b, x, largest, sliding, numbers)
 
 
