@@ -20,6 +20,7 @@ from mobilegemm.compiler.frontends.shapes import Shapes, input_shapes
 from mobilegemm.compiler.graph import Graph
 from mobilegemm.compiler.memory import Memory, plan_memory
 from mobilegemm.compiler.passes.fuse import fuse
+from mobilegemm.compiler.passes.hoist import hoist
 from mobilegemm.compiler.passes.layouts import choose_layouts, find_axes
 from mobilegemm.compiler.passes.order import outputs_last
 from mobilegemm.compiler.passes.place import place_copies
@@ -29,7 +30,7 @@ from mobilegemm.compiler.streaming.spectra import with_samples
 from mobilegemm.compiler.tiling import Machine
 from mobilegemm.spec.model import ModelFile, file_digest
 
-PASSES = (fuse, split_states, place_copies, outputs_last, order_updates)
+PASSES = (hoist, fuse, split_states, place_copies, outputs_last, order_updates)
 """Those that are the same for every machine."""
 
 

@@ -1,7 +1,8 @@
 """Where a graph's values are kept while it is made, and the copies that moving them takes."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -89,6 +90,18 @@ class Storage:
         self._tables = Tables()
         self._has_sizes = False
         self._work = 0
+        self._read_from_copies: list[Tensor] = []
+
+    @contextmanager
+    def trial(self) -> Iterator[None]:
+        """What is added meanwhile never runs, so no tensor that is made may be used afterwards."""
+        nests, copies = len(self._nests), len(self._read_from_copies)
+        try:
+            yield
+        finally:
+            for tensor in self._read_from_copies[copies:]:
+                tensor.reader = None
+            del self._nests[nests:], self._read_from_copies[copies:]
 
     def spend(self, work: int) -> None:
         self._work += work
@@ -199,6 +212,14 @@ class Storage:
         """Whether its first element depends on nothing but the run-time sizes."""
         return self._tables.element(*self._owner(int(value.numbers.flat[0]))) is not None
 
+    def table(self, value: Value) -> Any:
+        """A single element at every run-time size, or None if it depends on more than those."""
+        if value.size != 1:
+            return None
+        if not isinstance(value, Tensor):
+            return value.reshape(())
+        return self._tables.element(*self._owner(int(value.numbers.flat[0])))
+
     def known(self, value: Value) -> Array | None:
         """Its elements, if they depend on nothing but the run-time sizes. Some may be `Size`s."""
         if not isinstance(value, Tensor):
@@ -288,4 +309,5 @@ class Storage:
                 value.reader = Reader(*self._owner(view.first), value.shape, strides)
             else:
                 value.reader = _whole(self.copied(value))
+                self._read_from_copies.append(value)
         return value.reader

@@ -4,7 +4,8 @@ import re
 import warnings
 from collections import ChainMap
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,10 @@ _MALFORMED = (ValueError, TypeError, LookupError, ArithmeticError, AttributeErro
 _BY_CONSTANT = "which --constant can fix"
 _FAILED = object()
 """Stands for the outputs of a node that was refused, and for all that depends on them."""
+
+
+class _BodyError(Exception):
+    """A node in a loop's body was refused, and has already said why."""
 
 
 @dataclass(frozen=True)
@@ -122,7 +127,17 @@ class Walk:
             *(self._origins[id(x)][1] for x in tensors if id(x) in self._origins)
         )
 
-    def _graph(self, graph: GraphProto, outer: _Scope) -> list[Any]:
+    def _body(self, graph: GraphProto, outer: _Scope, given: Any, wanted: Any) -> list[Any]:
+        """Some outputs of a loop's body, for these inputs."""
+        values = dict(zip((decoded(x.name) for x in graph.input), given, strict=True))
+        loop, scope = self._b.node, replace(outer, values=outer.values.new_child(values))
+        results = self._graph(graph, scope, [graph.output[n] for n in wanted])
+        if any(value is _FAILED for value in results):
+            raise _BodyError
+        self._b.node = loop
+        return results
+
+    def _graph(self, graph: GraphProto, outer: _Scope, outputs: Any = None) -> list[Any]:
         stored = {decoded(tensor.name): self._source.array(tensor) for tensor in graph.initializer}
         scope = _Scope(
             outer.values.new_child(stored), outer.opsets, outer.arguments, outer.depth + 1
@@ -130,7 +145,8 @@ class Walk:
         if graph.sparse_initializer:
             self._problems["sparse weights are not supported"] = []
             scope.values.update({x.values.name: _FAILED for x in graph.sparse_initializer})
-        return self._nodes(list(graph.node), [value.name for value in graph.output], scope)
+        names = [value.name for value in (graph.output if outputs is None else outputs)]
+        return self._nodes(list(graph.node), names, scope)
 
     def _nodes(self, nodes: list[NodeProto], outputs: Iterable[str], scope: _Scope) -> list[Any]:
         """Skips the nodes that no output needs."""
@@ -167,6 +183,8 @@ class Walk:
             for value in results:
                 self._depends(value, self._origin(inputs))
             return results
+        except _BodyError:
+            return [_FAILED] * len(proto.output)
         except NotConstantError as error:
             origin = sorted(self._origin([inputs[error.index]]))
             reason = (
@@ -236,6 +254,8 @@ class Walk:
                     raise UnsupportedError(f"{name} = {item!r:.100} is not supported")
         if failed:
             return [_FAILED] * len(proto.output)
+        if "body" in values:
+            values["body"] = partial(self._body, values["body"], scope)
         node = Node(
             proto.op_type,
             opset,
