@@ -24,6 +24,8 @@ static const mg_strides dense = {SIZE, 1, 0, 0}, spaced = {2 * SIZE, 2, 0, 0};
 static const mg_linear_weights dense_weights = {SIZE, SIZE, values, SIZE, 1, values, MG_RELU, MG_F32};
 static const mg_gru_weights gru_weights = {.inputs = SIZE, .hidden = SIZE, .layers = 1, .input_weights = values,
                                            .recurrent_weights = values, .precision = MG_F16};
+static const mg_lstm_weights lstm_weights = {.inputs = SIZE, .hidden = 2, .layers = 1, .proj_size = 1, .input_weights = values,
+                                             .recurrent_weights = values, .proj_weights = values, .precision = MG_INT8};
 
 static mg_cl_sequences sequences(ptrdiff_t frames, mg_cl_view x, mg_cl_view y) {
   const mg_sequence_strides strides = {SIZE, SIZE, 1};
@@ -39,6 +41,7 @@ static mg_status cycle(void) {
   mg_cl_linear *linear = NULL;
   mg_cl_qlinear *qlinear = NULL;
   mg_cl_gru *gru = NULL;
+  mg_cl_lstm *lstm = NULL;
   mg_cl_fused *fused = NULL;
   const mg_quantization quantization = {.a_type = MG_TYPE_UINT8, .b_type = MG_TYPE_INT8, .bias = numbers};
   const mg_ids ids = {numbers, 2, 1, 0, 0};
@@ -50,6 +53,7 @@ static mg_status cycle(void) {
   STEP(mg_cl_linear_create(&dense_weights, &context, &linear));
   STEP(mg_cl_qlinear_create(&(mg_qlinear_weights){SIZE, SIZE, values, SIZE, 1, quantization}, &context, &qlinear));
   STEP(mg_cl_gru_create(&gru_weights, &context, &gru));
+  STEP(mg_cl_lstm_create(&lstm_weights, &context, &lstm));
   STEP(mg_cl_fused_create("", 1, &context, &fused));
   STEP(mg_cl_gemm(&shape, 1, &x, &spaced, &x, &spaced, 0, &y, &dense, &context));
   STEP(mg_cl_qgemm(&shape, &quantization, &x, &dense, &x, &dense, &y, &dense, &context));
@@ -57,6 +61,7 @@ static mg_status cycle(void) {
   STEP(mg_cl_qlinear_run_strided(qlinear, &shape, MG_TYPE_UINT8, &x, &dense, &y, &dense, &context));
   const mg_cl_sequences frames = sequences(2, x, y);
   STEP(mg_cl_gru_run_strided(gru, &frames, &context));
+  STEP(mg_cl_lstm_run_strided(lstm, &frames, NULL, &context));
   STEP(mg_cl_embedding_lookup(&(mg_cl_table){x, 2, 3, 3, 1, MG_F32, {0}}, &ids, &y, 3, 1, &context));
   STEP(mg_cl_embedding_gather(&(mg_gather_layout){1, 2, extents, steps, steps}, &x, &ids, &y, &context));
   STEP(mg_cl_fused_run(fused, &shape, &(mg_cl_input){x, dense, 0}, &y, &dense, &context));
@@ -66,6 +71,7 @@ static mg_status cycle(void) {
   ALWAYS(mg_cl_linear_destroy(linear));
   ALWAYS(mg_cl_qlinear_destroy(qlinear));
   ALWAYS(mg_cl_gru_destroy(gru));
+  ALWAYS(mg_cl_lstm_destroy(lstm));
   ALWAYS(mg_cl_fused_destroy(fused));
   ALWAYS(mg_cl_buffer_destroy(y.buffer));
   return status;
