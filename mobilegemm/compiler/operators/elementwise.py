@@ -81,7 +81,7 @@ def modulo(x: Expr, y: Expr) -> Expr:
     return where(~equal(rest, 0) & ~equal(rest < 0, y < 0), rest + y, rest)
 
 
-def _wrapped(x: Expr, dtype: np.dtype[Any]) -> Expr:
+def wrapped(x: Expr, dtype: np.dtype[Any]) -> Expr:
     """As an integer type of fewer than 32 bits would hold it."""
     if dtype.kind not in "iu" or dtype.itemsize >= 4:
         return x
@@ -100,7 +100,7 @@ def arithmetic(b: Builder, formula: Callable[..., Expr], *values: Value) -> Valu
     dtype = values[0].dtype
     if dtype == np.int64:
         require_32_bits(b, formula, *values)
-    return b.map(lambda *x: _wrapped(formula(*x), dtype), *values)
+    return b.map(lambda *x: wrapped(formula(*x), dtype), *values)
 
 
 def cast(b: Builder, x: Value, dtype: np.dtype[Any]) -> Value:
@@ -115,7 +115,7 @@ def cast(b: Builder, x: Value, dtype: np.dtype[Any]) -> Value:
         return b.map(lambda v: ~equal(v, 0), x, dtype=dtype)
     if dtype == np.int64 and x.dtype == FLOAT:
         require_32_bits(b, lambda v: v, x)
-    return b.map(lambda v: _wrapped(as_integer(v), dtype), x, dtype=dtype)
+    return b.map(lambda v: wrapped(as_integer(v), dtype), x, dtype=dtype)
 
 
 def _whole_power(x: Expr, exponent: int) -> Expr:

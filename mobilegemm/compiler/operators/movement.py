@@ -14,6 +14,7 @@ from mobilegemm.compiler.functions import FUNCTIONS, Combiner
 from mobilegemm.compiler.graph import Nest
 from mobilegemm.compiler.limits import require_size
 from mobilegemm.compiler.operators import varying
+from mobilegemm.compiler.operators.elementwise import wrapped
 from mobilegemm.compiler.sizes import (
     Extent,
     broadcast_shapes,
@@ -218,7 +219,7 @@ def scatter(
     offsets, new = b.read(_offsets(b, x.shape, index)), b.read(updates)
     result, (loops, at) = b.copied(x), loops_over(updates.shape)
     out, shift = Ref(result, _in_row(at, row)), offsets(*at[: len(batch)])
-    value = call(combiner, load(out, shift), new(*at)) if combiner else new(*at)
+    value = wrapped(call(combiner, load(out, shift), new(*at)), x.dtype) if combiner else new(*at)
     b.add(Nest(loops, out, value, shift=shift))
     return b.tensor(result, x.dtype)
 
