@@ -123,6 +123,9 @@ FORMS = {
         (9,),
         lambda g, x: g.add("ScatterND", x, [[2]] * 9, g.input("x", x), reduction="add"),
     ),
+    "resize_to_nothing": ((1, 1, 1), on_input("Resize", "", [1.0, 1.0, 0.5], mode="linear")),
+    "resize_too_little": ((1, 1, 7), on_input("Resize", "", [1.0, 1.0, 1.1], mode="linear")),
+    "back_without_end": ((7,), on_input("Slice", [5], [2**63 - 1], [0], [-2])),
     "shuffle": ((200,), on_input("Gather", np.random.default_rng(0).permutation(200))),
 }
 
@@ -134,6 +137,15 @@ def test_less_usual_forms_match_onnxruntime(tmp_path):
     models = compiled(g.save(tmp_path / f"{name}.onnx") for name, g in graphs.items())
     for name, g in graphs.items():
         assert_close(models[name].run(g.inputs), on_onnxruntime(g.model(), g.inputs))
+
+
+def test_a_scatters_sums_wrap_in_a_narrow_type(tmp_path):
+    g, x = Sketch(), np.uint8([200, 100])
+    g.add(
+        "Min", g.add("ScatterND", g.input("x", x), [[0], [0]], "x", reduction="add"), np.uint8(250)
+    )
+    (model,) = compiled([g.save(tmp_path / "m.onnx")]).values()
+    assert model(x).tolist() == [500 - 256, 100]
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float64])

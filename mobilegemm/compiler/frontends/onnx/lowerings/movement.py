@@ -78,6 +78,8 @@ def slice_(b: Builder, node: Node, x: Value, *_: Value) -> Value:
     )
     index = [slice(None)] * x.ndim
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        # onnxruntime takes the largest integer to mean no end, in either direction.
+        end = None if end in (2**31 - 1, 2**63 - 1) else end
         # Going backwards, Python takes nothing from before the first element, and ONNX takes that.
         index[axis] = slice(larger(start, -x.shape[axis]), end, step)
     return move.pick(b, x, *index)

@@ -118,6 +118,11 @@ def resize(b: Builder, node: Node, x: Value, *_: Value) -> Value:
     mode = node.get("coordinate_transformation_mode", "asymmetric" if old else "half_pixel")
     counts, scales = _counts_and_scales(node, [x.shape[axis] for axis in axes])
     require_size(counts)
+    shape = [dict(zip(axes, counts, strict=True)).get(axis, n) for axis, n in enumerate(x.shape)]
+    if 0 in shape:
+        return movement.full(b, shape, 0, x.dtype)
+    if tuple(shape) == x.shape and mode != "tf_crop_and_resize":
+        return x  # whatever the scales, as in onnxruntime
     whole = [0.0] * len(axes) + [1.0] * len(axes)
     crops = node.numbers(1) if mode == "tf_crop_and_resize" else whole
     outside = np.zeros([1] * x.ndim, bool)
