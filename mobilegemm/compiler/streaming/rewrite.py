@@ -77,23 +77,31 @@ def _shape_with(buffer: Buffer, line: Line, rows: int) -> tuple[int, ...]:
 
 
 class _Rewrite:
+    """Each nest is cut down to one call's steps, then pointed at windows of the latest rows."""
+
     def __init__(self, graph: Graph, timing: Timing, padding: Padding) -> None:
-        self._graph, self._timing, self._padding, self._lines = (
-            graph,
-            timing,
-            padding,
-            dict(timing.lines),
-        )
+        self._graph, self._timing, self._padding = graph, timing, padding
+        self._lines = dict(timing.lines)
         self._b = Builder(graph)
+        self._names = Distinct()
         self._first: list[Nest] = []
+        """What runs before the model's own nests: bringing in the past and the new input."""
         self._updates: list[Nest] = []
         self._calls: Buffer | None = None
+        """The state that counts calls, once something needs it."""
         self._loops: dict[Loop, Loop] = {}
+        """Each recurrent layer's loop over one call's steps, by its loop over the whole signal."""
+        self._ports: dict[Buffer, Buffer] = {}
+        """The inputs and outputs of one call, by those of the whole signal."""
+        self._points: dict[Nest, dict[Ref, list[Affine]]] = {}
+        """Where each of a nest's addresses is along the axes of its line."""
+        self._start_nests = {timing.nests[index] for index in padding.first_rows}
         self._starts = {
             x: replace(x, shape=_shape_with(x, self._lines[x], 1))
             for x in padding.first_rows.values()
         }
-        self.delays: dict[str, int] = {}
+        """For a line whose first row is computed apart, the buffer that holds that row."""
+        self._delays: dict[str, int] = {}
 
     def _delay_outputs(self) -> None:
         """Those with the same hop get the same delay, so that their frames line up."""
@@ -107,7 +115,7 @@ class _Rewrite:
                     row = lines[buffer].row(out)
                     into_step = (end - span(row, pace.loop).start) % row.stride(pace.loop)
                     end -= into_step * (into_step < len(span(row, pace.loop)))
-            lines[buffer], self.delays[buffer.name] = lines[buffer]._replace(end=end), latest - end
+            lines[buffer], self._delays[buffer.name] = lines[buffer]._replace(end=end), latest - end
 
     def _has_begun(self, row: Affine, line: Line, first: int) -> Expr:
         """Whether a row, numbered as at the graph's last call, is at least `first` at this one."""
@@ -182,7 +190,7 @@ class _Rewrite:
         return window
 
     def _moved(self, nest: Nest, windows: Mapping[Buffer, Buffer]) -> Nest:
-        points, padding = self._points[nest], self._padding
+        points = self._points[nest]
 
         def in_window(ref: Ref, window: Buffer, first: int, row: Affine | None = None) -> Ref:
             (outer, own_row, inner), shape = points[ref], self._lines[ref.buffer].shape
@@ -207,51 +215,57 @@ class _Rewrite:
         result, buffer = nest.rewritten(rule), nest.out.buffer
         if nest.out not in points:
             return result
-        line, row, calls = self._lines[buffer], points[nest.out][1], self._timing.calls
+        row = points[nest.out][1]
         if buffer in self._starts and row == Affine() and nest in self._start_nests:
             return replace(result, out=in_window(nest.out, self._starts[buffer], 0))
-        first = padding.rows.get(buffer, 0)
-        if (
-            calls
-            and (buffer in padding.values or buffer.role == "output")
-            and line.end - calls * line.hop < first
-        ):
-            fill = literal(padding.values.get(buffer, 0), nest.value.integer)
-            result = replace(
-                result, value=where(self._has_begun(row, line, first), result.value, fill)
-            )
-        return replace(result, out=moved(nest.out))
+        return replace(result, out=moved(nest.out), value=self._filled(result.value, buffer, row))
 
-    def graph(self) -> Graph:
+    def _filled(self, value: Expr, buffer: Buffer, row: Affine) -> Expr:
+        """Before the signal, a row holds its padding. Before that, an output's holds zeros."""
+        line, calls, padding = self._lines[buffer], self._timing.calls, self._padding
+        if not calls:
+            return value
+        fills: dict[int, float] = {}  # by the row that each one stops at, latest first
+        if buffer in padding.values:
+            fills[padding.rows[buffer]] = padding.values[buffer]
+        if buffer.role == "output" and 0 not in fills.values():
+            fills[0] = 0
+        for first, fill in fills.items():
+            if line.end - calls * line.hop < first:
+                value = where(
+                    self._has_begun(row, line, first), value, literal(fill, value.integer)
+                )
+        return value
+
+    def _for_one_call(self, index: int) -> Nest:
         timing, lines = self._timing, self._lines
-        self._delay_outputs()
-        self._names, self._ports = Distinct(), dict[Buffer, Buffer]()
-        self._start_nests = {timing.nests[index] for index in self._padding.first_rows}
-        self._points: dict[Nest, dict[Ref, list[Affine]]] = {}
-        """Where each of a nest's addresses is along the axes of its line."""
-        nests = []
-        for index, nest in enumerate(timing.nests):
-            if index in self._padding.dropped:
-                continue
-            nest = self._aligned(nest)
-            timing.nests[index] = nest
-            self._points[nest] = {
-                r: coordinates(r.at, lines[r.buffer].axes) for r in nest.refs if r.buffer in lines
-            }
-            if index not in timing.paces and timing.calls and nest.source in self._points[nest]:
-                assert nest.source  # it takes the last row, which is now the newest
-                self._points[nest][nest.source][1] = Affine(lines[nest.source.buffer].end - 1)
-            nests.append(self._paced(index) if index in timing.paces else nest)
+        nest = timing.nests[index] = self._aligned(timing.nests[index])
+        points = self._points[nest] = {
+            r: coordinates(r.at, lines[r.buffer].axes) for r in nest.refs if r.buffer in lines
+        }
+        if index in timing.paces:
+            return self._paced(index)
+        if timing.calls and nest.source and nest.source in points:
+            # It takes the last row, which is now the newest.
+            points[nest.source][1] = Affine(lines[nest.source.buffer].end - 1)
+        return nest
 
+    def _windows(self, nests: list[Nest]) -> dict[Buffer, Buffer]:
+        """For each line, a buffer that goes back to the oldest row that these nests touch."""
+        lines = self._lines
         oldest = {buffer: line.end - line.hop for buffer, line in lines.items()}
         makers = {buffer: buffer.name for buffer in lines}
         for nest in (nest for nest in nests if nest not in self._start_nests):
             makers[nest.out.buffer] = nest.nodes[0]
             for ref, (_, row, _) in self._points[nest].items():
                 oldest[ref.buffer] = min(oldest[ref.buffer], span(row).start)
-        windows = {
-            x: self._keep_past(x, line.end - oldest[x], makers[x]) for x, line in lines.items()
-        }
+        return {x: self._keep_past(x, line.end - oldest[x], makers[x]) for x, line in lines.items()}
+
+    def graph(self) -> Graph:
+        self._delay_outputs()
+        kept = (n for n in range(len(self._timing.nests)) if n not in self._padding.dropped)
+        nests = list(map(self._for_one_call, kept))
+        windows = self._windows(nests)
         moved = [self._moved(nest, windows) for nest in nests]
         return replace(
             self._b.graph(),
@@ -259,7 +273,7 @@ class _Rewrite:
             inputs=tuple(self._ports.get(x, x) for x in self._graph.inputs),
             outputs=tuple(self._ports.get(x, x) for x in self._graph.outputs),
             updates=tuple(self._updates),
-            delays=self.delays,
+            delays=self._delays,
         )
 
     def _aligned(self, nest: Nest) -> Nest:
