@@ -26,14 +26,14 @@ from arm.peers import ZERO_POINT, Peer
 from benchmarks import draw
 
 from mobilegemm.cli.output import print_table
+from mobilegemm.hardware.pipelines import RULES
+from mobilegemm.hardware.target import Target, load_target
+from mobilegemm.layers.gru import GruForm
 from mobilegemm.measure.cases.gemm import Gemm, Linear
 from mobilegemm.measure.cases.qgemm import QGemm, QLinear
 from mobilegemm.measure.cases.recurrent import Recurrent
-from mobilegemm.measure.job import Settings
-from mobilegemm.spec.gru import GruForm
-from mobilegemm.spec.pipelines import RULES
-from mobilegemm.spec.recipe import Options, Recipe
-from mobilegemm.spec.target import Target, load_target
+from mobilegemm.measure.jobs.job import Settings
+from mobilegemm.recipes.recipe import Options, Recipe
 from mobilegemm.toolchain.build import build
 from mobilegemm.toolchain.cache import in_use
 

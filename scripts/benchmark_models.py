@@ -18,7 +18,7 @@ from benchmarks.models.trials import Worker, prepare
 
 import mobilegemm as mg
 from mobilegemm.cli.output import print_table
-from mobilegemm.spec.model import ModelFile
+from mobilegemm.recipes.model import ModelFile
 from mobilegemm.toolchain.cache import in_use
 
 RUNTIMES = {

@@ -24,8 +24,8 @@ from benchmarks.models.trials import Worker, prepare
 
 import mobilegemm as mg
 from mobilegemm.cli.output import print_table
+from mobilegemm.recipes.model import ModelFile
 from mobilegemm.runtime.model import Model
-from mobilegemm.spec.model import ModelFile
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 

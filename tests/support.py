@@ -11,9 +11,9 @@ from click.testing import CliRunner
 from hypothesis import strategies as st
 
 from mobilegemm.cli.main import main
-from mobilegemm.measure.case import laid_out
-from mobilegemm.measure.runner import open_runner
-from mobilegemm.measure.verify import builtin_checks, verify
+from mobilegemm.measure.jobs.runner import open_runner
+from mobilegemm.measure.verifying.case import laid_out
+from mobilegemm.measure.verifying.verify import builtin_checks, verify
 
 ROOT = Path(__file__).parents[1]
 SANITIZED = ("-fsanitize=address,undefined", "-fno-sanitize-recover=all")

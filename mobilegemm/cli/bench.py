@@ -23,17 +23,17 @@ from mobilegemm.cli.result_files import STDOUT, result_file_option, save_results
 if TYPE_CHECKING:
     from mobilegemm.cli.runs import Run
     from mobilegemm.devices.base import Device
-    from mobilegemm.measure.results import LayerResult, RunResult
-    from mobilegemm.measure.runner import Runner
-    from mobilegemm.spec.recipe import Options
-    from mobilegemm.spec.target import Target
+    from mobilegemm.hardware.target import Target
+    from mobilegemm.measure.jobs.runner import Runner
+    from mobilegemm.measure.timing.results import LayerResult, RunResult
+    from mobilegemm.recipes.recipe import Options
     from mobilegemm.toolchain.compile import Track
 
 _CHECKED_FRAMES = 10
 
 
 def _print(run: RunResult) -> None:
-    from mobilegemm.measure import tables
+    from mobilegemm.measure.reporting import tables
 
     click.echo(tables.heading(run))
     for line in tables.conditions(run):
@@ -80,12 +80,12 @@ def bench(
 ) -> None:
     """Check and time MODELs, or a WORKLOAD's layers, on a device."""
     from mobilegemm.cli.runs import Runs
-    from mobilegemm.measure.bench import bench, builtin_benchmarks
     from mobilegemm.measure.gpu import find_gpu
-    from mobilegemm.measure.job import Settings
+    from mobilegemm.measure.jobs.job import Settings
     from mobilegemm.measure.model.cases import model_checks
     from mobilegemm.measure.model.profile import profile
-    from mobilegemm.measure.results import Results, RunResult
+    from mobilegemm.measure.timing.bench import bench, builtin_benchmarks
+    from mobilegemm.measure.timing.results import Results, RunResult
 
     if options.backend == "opencl" and threads > 1:
         raise click.UsageError("--threads is for the CPU, so it can't go with --backend opencl")

@@ -12,8 +12,8 @@ from mobilegemm.cli.options import build_options, output_option, target_option
 from mobilegemm.cli.output import track
 
 if TYPE_CHECKING:
-    from mobilegemm.spec.recipe import Options
-    from mobilegemm.spec.target import Target
+    from mobilegemm.hardware.target import Target
+    from mobilegemm.recipes.recipe import Options
 
 
 def _report_removed(output: Path, paths: list[str]) -> None:
@@ -27,7 +27,7 @@ def _report_removed(output: Path, paths: list[str]) -> None:
 @partial(build_options, writes=True)
 def generate(targets: list[Target], output: Path, options: Options) -> None:
     """Write the library's C sources, with a CMakeLists.txt."""
-    from mobilegemm.spec.recipe import Recipe
+    from mobilegemm.recipes.recipe import Recipe
     from mobilegemm.toolchain.build import all_sources
     from mobilegemm.toolchain.generated import write_sources
 
@@ -43,7 +43,7 @@ def generate(targets: list[Target], output: Path, options: Options) -> None:
 @partial(build_options, writes=True)
 def build(targets: list[Target], output: Path, options: Options) -> None:
     """Build the shared and static libraries, with their header."""
-    from mobilegemm.spec.recipe import Recipe
+    from mobilegemm.recipes.recipe import Recipe
     from mobilegemm.toolchain.aar import check_targets
     from mobilegemm.toolchain.build import build
     from mobilegemm.toolchain.output import write_builds

@@ -10,17 +10,17 @@ import click
 from mobilegemm.cli.options import source_options
 from mobilegemm.cli.output import print_table
 from mobilegemm.errors import InputError
-from mobilegemm.spec.text import printable
+from mobilegemm.user_input.terminal import printable
 
 if TYPE_CHECKING:
     from mobilegemm.compiler.frontends.ports import Ports
     from mobilegemm.compiler.model import Model
-    from mobilegemm.spec.model import ModelFile
-    from mobilegemm.spec.recipe import Options
+    from mobilegemm.recipes.model import ModelFile
+    from mobilegemm.recipes.recipe import Options
 
 
 def _print_ports(file: ModelFile, ports: Ports, model: Model | None) -> None:
-    from mobilegemm.spec.model import shape_text
+    from mobilegemm.recipes.model import shape_text
 
     fixed: dict[tuple[str, str], Sequence[object]] = {
         ("input", name): shape
@@ -55,8 +55,8 @@ def _print_ports(file: ModelFile, ports: Ports, model: Model | None) -> None:
 
 def _print_costs(file: ModelFile, model: Model) -> None:
     from mobilegemm.codegen.ops.model import model_code
-    from mobilegemm.spec.recipe import Options, Recipe
-    from mobilegemm.spec.target import load_target
+    from mobilegemm.hardware.target import load_target
+    from mobilegemm.recipes.recipe import Options, Recipe
 
     code = model_code(Recipe(load_target("arm64-v8a"), Options(models=(file,))))
     tier = code.tiers["neon"]

@@ -9,7 +9,7 @@ from mobilegemm.errors import RunError
 @click.command()
 def targets() -> None:
     """List the targets, with their instruction set tiers and tuned cores."""
-    from mobilegemm.spec.target import load_targets, shipped_targets
+    from mobilegemm.hardware.target import load_targets, shipped_targets
 
     print_table(
         ["Target", "Description", "Tiers", "Cores"],

@@ -10,13 +10,13 @@ import click
 from mobilegemm.errors import InputError
 
 if TYPE_CHECKING:
-    from mobilegemm.spec.model import ModelFile
-    from mobilegemm.spec.recipe import Options
+    from mobilegemm.recipes.model import ModelFile
+    from mobilegemm.recipes.recipe import Options
 
 
 def _pairs(flag: str, field: str, metavar: str, help: str) -> Callable[[Any], Any]:
     def parse(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> object:
-        from mobilegemm.spec import model
+        from mobilegemm.recipes import model
 
         read = {"shape": model.parse_shape, "constant": model.parse_constant}.get(flag, str)
         found = {}

@@ -11,8 +11,8 @@ from mobilegemm.cli.model import MODEL_OPTIONS, read_models, with_options
 from mobilegemm.resources import WORKLOADS
 
 if TYPE_CHECKING:
-    from mobilegemm.spec.recipe import Options
-    from mobilegemm.spec.target import Target
+    from mobilegemm.hardware.target import Target
+    from mobilegemm.recipes.recipe import Options
 
 Command = Callable[..., Any]
 CLUSTERS = ("big", "middle", "little")
@@ -20,7 +20,7 @@ CLUSTERS = ("big", "middle", "little")
 
 def target_option(required: bool) -> Callable[[Command], Command]:
     def load(context: click.Context, option: click.Parameter, names: tuple[str, ...]) -> object:
-        from mobilegemm.spec.target import load_targets
+        from mobilegemm.hardware.target import load_targets
 
         return load_targets(names)
 
@@ -70,7 +70,7 @@ cluster_option = click.option(
 
 
 def _load_tuning(context: click.Context, option: click.Parameter, paths: tuple[Path]) -> object:
-    from mobilegemm.spec.tuning import load_tuning
+    from mobilegemm.recipes.tuning import load_tuning
 
     return load_tuning(paths)
 
@@ -140,7 +140,7 @@ def _sources_argument(command: Command, required: bool) -> Command:
 
 def _sources(values: dict[str, Any]) -> dict[str, Any]:
     """Takes the files and the models' options out of a command's values, as fields of `Options`."""
-    from mobilegemm.spec.workload_files import load_sources
+    from mobilegemm.recipes.workload_files import load_sources
 
     workload, files = load_sources(values.pop("sources"))
     models = with_options(files, {name: values.pop(name) for name in MODEL_OPTIONS})
@@ -158,7 +158,7 @@ def source_options(command: Command) -> Command:
 
     @functools.wraps(command)
     def gather(**values: Any) -> Any:
-        from mobilegemm.spec.recipe import Options
+        from mobilegemm.recipes.recipe import Options
 
         return command(options=Options(**_sources(values)))
 
@@ -190,7 +190,7 @@ def build_options(command: Command, writes: bool = False, needs_sources: bool = 
 
     @functools.wraps(command)
     def gather(**values: Any) -> Any:
-        from mobilegemm.spec.recipe import Options
+        from mobilegemm.recipes.recipe import Options
         from mobilegemm.toolchain.cache import in_use
 
         names = [*_BUILD_OPTIONS, "aar", "backend", "data", "frames", "profile"]

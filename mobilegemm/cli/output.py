@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from mobilegemm.spec.text import printable
+from mobilegemm.user_input.terminal import printable
 
 
 def log(items: Iterable[Any], total: int, label: str) -> Iterable[Any]:

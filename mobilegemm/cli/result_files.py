@@ -14,7 +14,7 @@ from mobilegemm.cli.options import Command
 from mobilegemm.errors import InputError, RunError
 
 if TYPE_CHECKING:
-    from mobilegemm.measure.results import Results
+    from mobilegemm.measure.timing.results import Results
 
 STDOUT = Path("-")
 
@@ -65,6 +65,6 @@ def save_results(results: Results, json: Path | None, report: Path | None) -> No
     if json:
         _write(json, results.json())
     if report:
-        from mobilegemm.measure.report import report_page
+        from mobilegemm.measure.reporting.report import report_page
 
         _write(report, report_page(results))

@@ -14,15 +14,15 @@ import click
 from mobilegemm.cli.output import log, track
 from mobilegemm.devices.choose import choose_runs
 from mobilegemm.errors import RunError
-from mobilegemm.measure.runner import open_runner
-from mobilegemm.spec.recipe import Recipe
+from mobilegemm.measure.jobs.runner import open_runner
+from mobilegemm.recipes.recipe import Recipe
 from mobilegemm.toolchain import build as toolchain
 
 if TYPE_CHECKING:
     from mobilegemm.devices.base import Device
-    from mobilegemm.measure.runner import Runner
-    from mobilegemm.spec.recipe import Options
-    from mobilegemm.spec.target import Target
+    from mobilegemm.hardware.target import Target
+    from mobilegemm.measure.jobs.runner import Runner
+    from mobilegemm.recipes.recipe import Options
     from mobilegemm.toolchain.compile import Track
 
 T = TypeVar("T")

@@ -24,11 +24,11 @@ from mobilegemm.errors import InputError, RunError
 
 if TYPE_CHECKING:
     from mobilegemm.cli.runs import Run
-    from mobilegemm.measure.runner import Runner
-    from mobilegemm.measure.tune import Space
-    from mobilegemm.spec.recipe import Options
-    from mobilegemm.spec.target import Target
-    from mobilegemm.spec.tuning import Entry, Key
+    from mobilegemm.hardware.target import Target
+    from mobilegemm.measure.jobs.runner import Runner
+    from mobilegemm.measure.tuning.tune import Space
+    from mobilegemm.recipes.recipe import Options
+    from mobilegemm.recipes.tuning import Entry, Key
     from mobilegemm.toolchain.compile import Track
 
 _FAILURES_SHOWN = 5
@@ -111,12 +111,12 @@ def tune(
 ) -> None:
     """Search for the settings that run MODELs or a WORKLOAD fastest on a device."""
     from mobilegemm.cli.runs import Runs
-    from mobilegemm.measure import tune as tuner
-    from mobilegemm.measure.cpu_space import cpu_spaces
     from mobilegemm.measure.gpu import gpu_space
-    from mobilegemm.measure.speed import emulation
-    from mobilegemm.measure.tuning_file import TuningFile, question
-    from mobilegemm.spec.tuning import Entry
+    from mobilegemm.measure.timing.speed import emulation
+    from mobilegemm.measure.tuning import tune as tuner
+    from mobilegemm.measure.tuning.cpu_space import cpu_spaces
+    from mobilegemm.measure.tuning.tuning_file import TuningFile, question
+    from mobilegemm.recipes.tuning import Entry
 
     file = TuningFile(output)
     if any(device.partition(":")[0] == "qemu" for device in devices):
@@ -180,8 +180,8 @@ def tune(
 @_output_option
 def merge(files: tuple[Path, ...], output: Path) -> None:
     """Add tuning FILES to one. Where they have the same ABI, tier and core, the last counts."""
-    from mobilegemm.measure.tuning_file import TuningFile
-    from mobilegemm.spec.tuning import read_tuning
+    from mobilegemm.measure.tuning.tuning_file import TuningFile
+    from mobilegemm.recipes.tuning import read_tuning
 
     file = TuningFile(output)
     merged = file.read()

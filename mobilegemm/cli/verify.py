@@ -15,15 +15,15 @@ from mobilegemm.cli.options import (
     device_option,
     target_option,
 )
-from mobilegemm.spec.text import printable
+from mobilegemm.user_input.terminal import printable
 
 if TYPE_CHECKING:
     from mobilegemm.cli.runs import Run
+    from mobilegemm.hardware.target import Target
+    from mobilegemm.measure.jobs.runner import Runner
     from mobilegemm.measure.model.cases import ModelCheck
-    from mobilegemm.measure.runner import Runner
-    from mobilegemm.measure.verify import TierResult
-    from mobilegemm.spec.recipe import Options
-    from mobilegemm.spec.target import Target
+    from mobilegemm.measure.verifying.verify import TierResult
+    from mobilegemm.recipes.recipe import Options
     from mobilegemm.toolchain.compile import Track
 
 _FAILURES_SHOWN = 10
@@ -79,8 +79,8 @@ def verify(targets: list[Target], devices: tuple[str, ...], options: Options) ->
     from mobilegemm.cli.runs import Runs
     from mobilegemm.measure import gpu
     from mobilegemm.measure.model.cases import model_checks
-    from mobilegemm.measure.verify import builtin_checks, verify
-    from mobilegemm.measure.workload import on_every_schedule
+    from mobilegemm.measure.verifying.verify import builtin_checks, verify
+    from mobilegemm.measure.verifying.workload import on_every_schedule
 
     models = model_checks(options) if options.models else []
 

@@ -4,9 +4,9 @@ from mobilegemm.codegen.arm.assembly import byte_loops
 from mobilegemm.codegen.operation import Family
 from mobilegemm.codegen.precisions import needs_bytes
 from mobilegemm.codegen.sources import Sources
-from mobilegemm.spec.byte_tiles import byte_tiles
-from mobilegemm.spec.isa import Isa
-from mobilegemm.spec.recipe import Recipe
+from mobilegemm.hardware.byte_tiles import byte_tiles
+from mobilegemm.hardware.isa import Isa
+from mobilegemm.recipes.recipe import Recipe
 
 
 def _kernels(recipe: Recipe, isa: Isa) -> dict[str, object]:

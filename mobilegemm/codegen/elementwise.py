@@ -2,10 +2,10 @@
 
 from mobilegemm.codegen.library import add_vector_header, base_sources
 from mobilegemm.codegen.sources import Sources, render
-from mobilegemm.spec.expression import Expression, Input, Node, Number
-from mobilegemm.spec.isa import Isa
-from mobilegemm.spec.recipe import Recipe
-from mobilegemm.spec.target import Target
+from mobilegemm.hardware.isa import Isa
+from mobilegemm.hardware.target import Target
+from mobilegemm.layers.expression import Expression, Input, Node, Number
+from mobilegemm.recipes.recipe import Recipe
 
 _SPELLINGS = {
     **{operator: f"{{}} {operator} {{}}" for operator in "+-*/"},

@@ -3,14 +3,14 @@
 The rest is declared only to the library itself, so the linker drops whatever nothing calls.
 """
 
+from mobilegemm.c_api.api import Api, Function, parse_api
 from mobilegemm.codegen import naming
 from mobilegemm.codegen.model.interface import library_interface
 from mobilegemm.codegen.needs import general_functions
 from mobilegemm.codegen.operation import Operation
 from mobilegemm.codegen.sources import Sources, banner, render, render_text, template_text
 from mobilegemm.errors import InputError
-from mobilegemm.spec.api import Api, Function, parse_api
-from mobilegemm.spec.recipe import Options
+from mobilegemm.recipes.recipe import Options
 
 _FRAME = "api/header.h.j2"
 

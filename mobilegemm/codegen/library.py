@@ -1,18 +1,18 @@
 """The sources of one target's library."""
 
-from mobilegemm.codegen import ops
+from mobilegemm.c_api.api import Api, whole_api
+from mobilegemm.codegen import opencl, ops
 from mobilegemm.codegen.header import add_headers, apply_name, exported_api
 from mobilegemm.codegen.naming import NAMES, is_renamed
 from mobilegemm.codegen.needs import is_needed
 from mobilegemm.codegen.operation import Family, Operation
 from mobilegemm.codegen.sources import Sources
 from mobilegemm.discover import modules_in
-from mobilegemm.spec.api import Api, whole_api
-from mobilegemm.spec.isa import Isa
-from mobilegemm.spec.recipe import Recipe
+from mobilegemm.hardware.isa import Isa
+from mobilegemm.recipes.recipe import Recipe
 
 OPERATIONS: tuple[Operation, ...] = tuple(
-    sorted((module.OPERATION for module in modules_in(ops)), key=lambda op: op.order)
+    sorted((x.OPERATION for x in (*modules_in(ops), opencl)), key=lambda op: op.order)
 )
 
 # Fusing is spelled out where it is wanted, so that results don't depend on the compiler.

@@ -9,10 +9,10 @@ from the same templates with its prefix filled in.
 import re
 from collections.abc import Collection
 
+from mobilegemm.c_api.api import Api
 from mobilegemm.codegen.sources import Sources
 from mobilegemm.errors import InputError
-from mobilegemm.spec.api import Api
-from mobilegemm.spec.recipe import DEFAULT_NAME, Options
+from mobilegemm.recipes.recipe import DEFAULT_NAME, Options
 
 HEADER = f"{DEFAULT_NAME}.h"
 NAMES, MODEL_NAMES = "symbol_names.h", "model_names.h"

@@ -1,9 +1,9 @@
 """What a workload needs of the library. Without a workload, everything is needed."""
 
+from mobilegemm.c_api.api import section_api, whole_api
 from mobilegemm.codegen.operation import Operation
-from mobilegemm.spec.api import section_api, whole_api
-from mobilegemm.spec.recipe import Options, Recipe
-from mobilegemm.spec.workload import (
+from mobilegemm.recipes.recipe import Options, Recipe
+from mobilegemm.recipes.workload import (
     DenseLayer,
     EmbeddingLayer,
     GemmLayer,

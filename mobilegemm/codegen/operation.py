@@ -4,9 +4,9 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
 from mobilegemm.codegen.sources import Sources
-from mobilegemm.spec.isa import Isa
-from mobilegemm.spec.recipe import Recipe
-from mobilegemm.spec.target import Target
+from mobilegemm.hardware.isa import Isa
+from mobilegemm.hardware.target import Target
+from mobilegemm.recipes.recipe import Recipe
 
 
 def _always(recipe: Recipe) -> bool:

@@ -1,8 +1,8 @@
 """Which forms of weights a library needs kernels for. Without a workload, it needs them all."""
 
-from mobilegemm.spec.precisions import PRECISIONS
-from mobilegemm.spec.recipe import Recipe
-from mobilegemm.spec.workload import DenseLayer, QGemmLayer, RecurrentLayer
+from mobilegemm.layers.precisions import PRECISIONS
+from mobilegemm.recipes.recipe import Recipe
+from mobilegemm.recipes.workload import DenseLayer, QGemmLayer, RecurrentLayer
 
 
 def thin_depths(recipe: Recipe) -> tuple[int, ...]:

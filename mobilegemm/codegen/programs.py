@@ -2,13 +2,13 @@
 
 import itertools
 
+from mobilegemm.c_api.api import Api, Function, Variable, whole_api
 from mobilegemm.codegen.header import apply_name, exported_api
 from mobilegemm.codegen.library import OPERATIONS, base_sources, operations, recipe_api
 from mobilegemm.codegen.sources import Sources
-from mobilegemm.spec.api import Api, Function, Variable, whole_api
-from mobilegemm.spec.peaks import peaks
-from mobilegemm.spec.recipe import Options, Recipe
-from mobilegemm.spec.target import Target
+from mobilegemm.hardware.peaks import peaks
+from mobilegemm.hardware.target import Target
+from mobilegemm.recipes.recipe import Options, Recipe
 
 
 def _arguments_from_slots(api: Api, function: Function) -> list[str]:

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 
 from mobilegemm.codegen.model.java import java_files
-from mobilegemm.codegen.ops.opencl import kernel_sources
+from mobilegemm.codegen.opencl import kernel_sources
 from mobilegemm.codegen.sources import Sources, render
-from mobilegemm.spec.recipe import Options
+from mobilegemm.recipes.recipe import Options
 
 
 def _abi_variable(options: Options) -> str:

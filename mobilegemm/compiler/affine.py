@@ -7,13 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from mobilegemm.compiler.sizes import (
-    Extent,
-    Size,
-    at_largest,
-    highest,
-    lowest,
-)
+from mobilegemm.compiler.sizes import Extent, Size, at_largest, highest, lowest
 
 _NUMBERS = itertools.count()
 

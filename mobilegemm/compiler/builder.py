@@ -35,7 +35,7 @@ from mobilegemm.compiler.sizes import (
 )
 from mobilegemm.compiler.storage import INT32, Point, Storage, computed_type, element, loops_over
 from mobilegemm.compiler.tensor import FLOAT, TRUTH, Tensor, Value
-from mobilegemm.spec.checks import Array
+from mobilegemm.user_input.arguments import Array
 
 
 def _in_apps_array(buffer: Buffer, at: Point) -> tuple[Ref, Expr | None]:

@@ -12,13 +12,8 @@ import numpy as np
 
 from mobilegemm.compiler.affine import Affine, Index, weighted_sum
 from mobilegemm.compiler.functions import FUNCTIONS
-from mobilegemm.compiler.sizes import (
-    Extent,
-    Size,
-    room_for,
-    varies,
-)
-from mobilegemm.spec.checks import Array
+from mobilegemm.compiler.sizes import Extent, Size, room_for, varies
+from mobilegemm.user_input.arguments import Array
 
 Role = Literal["input", "output", "state", "constant", "temporary", "fault"]
 """A state lasts from call to call. A call fails once it stores anything but 0 in a fault."""

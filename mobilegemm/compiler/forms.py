@@ -5,9 +5,7 @@ import math
 from mobilegemm.compiler.affine import Affine, Loop
 from mobilegemm.compiler.expression import Expr, Ref, cost, walk
 from mobilegemm.compiler.graph import Nest
-from mobilegemm.compiler.sizes import (
-    varies,
-)
+from mobilegemm.compiler.sizes import varies
 from mobilegemm.compiler.tiling import Form, Use
 
 

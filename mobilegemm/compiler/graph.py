@@ -23,9 +23,7 @@ from typing import NamedTuple
 from mobilegemm.compiler.affine import Affine, Loop, Split, Substitution
 from mobilegemm.compiler.expression import Buffer, Expr, Ref, load, position, rewritten, walk
 from mobilegemm.compiler.functions import Combiner
-from mobilegemm.compiler.sizes import (
-    Extent,
-)
+from mobilegemm.compiler.sizes import Extent
 
 
 class Fold(NamedTuple):

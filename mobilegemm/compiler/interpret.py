@@ -11,10 +11,8 @@ from mobilegemm.compiler.affine import Affine, Loop
 from mobilegemm.compiler.expression import Buffer, Expr, Ref, walk
 from mobilegemm.compiler.functions import FUNCTIONS
 from mobilegemm.compiler.graph import Graph, Nest, copy
-from mobilegemm.compiler.sizes import (
-    highest,
-)
-from mobilegemm.spec.checks import Array
+from mobilegemm.compiler.sizes import highest
+from mobilegemm.user_input.arguments import Array
 
 Memory = dict[Buffer, Array]
 """The elements of each buffer, in one axis."""

@@ -4,11 +4,7 @@ import math
 from collections.abc import Iterable
 
 from mobilegemm.compiler.errors import LimitError
-from mobilegemm.compiler.sizes import (
-    Extent,
-    highest,
-    lowest,
-)
+from mobilegemm.compiler.sizes import Extent, highest, lowest
 
 MOST_NODES = 100_000
 """With those in branches and functions."""

@@ -10,12 +10,7 @@ from mobilegemm.compiler import limits
 from mobilegemm.compiler.errors import LimitError, UnsupportedError
 from mobilegemm.compiler.frontends.onnx.file import OnnxFile
 from mobilegemm.compiler.frontends.onnx.walk import Walk
-from mobilegemm.compiler.frontends.ports import (
-    ModelError,
-    Ports,
-    build_graph,
-    likely_states,
-)
+from mobilegemm.compiler.frontends.ports import ModelError, Ports, build_graph, likely_states
 from mobilegemm.compiler.frontends.shapes import Shapes, input_shapes
 from mobilegemm.compiler.graph import Graph
 from mobilegemm.compiler.memory import Memory, plan_memory
@@ -28,7 +23,7 @@ from mobilegemm.compiler.passes.states import order_updates, split_states
 from mobilegemm.compiler.streaming.rewrite import stream
 from mobilegemm.compiler.streaming.spectra import with_samples
 from mobilegemm.compiler.tiling import Machine
-from mobilegemm.spec.model import ModelFile, file_digest
+from mobilegemm.recipes.model import ModelFile, file_digest
 
 PASSES = (hoist, fuse, split_states, place_copies, outputs_last, order_updates)
 """Those that are the same for every machine."""

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from mobilegemm.compiler.errors import UnsupportedError
-from mobilegemm.spec.checks import Array
+from mobilegemm.user_input.arguments import Array
 
 MOST_COMBINATIONS = 1 << 21
 """Of the run-time sizes that any one number depends on."""

@@ -12,24 +12,13 @@ from numpy.typing import DTypeLike
 from mobilegemm.compiler import limits, views
 from mobilegemm.compiler.affine import Affine, Loop, dense_strides, weighted_sum
 from mobilegemm.compiler.errors import LimitError, UnsupportedError
-from mobilegemm.compiler.expression import (
-    Buffer,
-    Ref,
-    literal,
-    load,
-)
+from mobilegemm.compiler.expression import Buffer, Ref, literal, load
 from mobilegemm.compiler.graph import Nest, copy
 from mobilegemm.compiler.limits import require_size
-from mobilegemm.compiler.sizes import (
-    Extent,
-    fixed,
-    from_table,
-    room_for,
-    varies,
-)
+from mobilegemm.compiler.sizes import Extent, fixed, from_table, room_for, varies
 from mobilegemm.compiler.tables import Tables
 from mobilegemm.compiler.tensor import FLOAT, Reader, Tensor, Value
-from mobilegemm.spec.checks import Array
+from mobilegemm.user_input.arguments import Array
 
 Point = tuple[Affine, ...]
 """A position along each axis."""

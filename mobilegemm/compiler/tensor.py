@@ -9,11 +9,8 @@ import numpy as np
 
 from mobilegemm.compiler.affine import Index, weighted_sum
 from mobilegemm.compiler.expression import Buffer, Expr, Ref, literal, load
-from mobilegemm.compiler.sizes import (
-    Extent,
-    product,
-)
-from mobilegemm.spec.checks import Array
+from mobilegemm.compiler.sizes import Extent, product
+from mobilegemm.user_input.arguments import Array
 
 FLOAT, INTEGER, TRUTH = np.dtype(np.float32), np.dtype(np.int64), np.dtype(np.bool_)
 

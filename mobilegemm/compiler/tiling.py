@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-from mobilegemm.spec.vector import FloatVector
+from mobilegemm.hardware.vector import FloatVector
 
 Group = tuple[int, ...]
 """Loops that run as one, by their places in the form, from the slowest to the fastest."""

@@ -13,14 +13,8 @@ from numpy.lib.stride_tricks import as_strided
 
 from mobilegemm.compiler.affine import Axis
 from mobilegemm.compiler.errors import UnsupportedError
-from mobilegemm.compiler.sizes import (
-    Extent,
-    fixed,
-    highest,
-    room_for,
-    varies,
-)
-from mobilegemm.spec.checks import Array
+from mobilegemm.compiler.sizes import Extent, fixed, highest, room_for, varies
+from mobilegemm.user_input.arguments import Array
 
 Owners = Callable[[Array], Array]
 """Gives the buffer that each element number is in, as a number that grows with it."""

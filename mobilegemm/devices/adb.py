@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mobilegemm.errors import RunError
-from mobilegemm.spec.text import printable
+from mobilegemm.user_input.terminal import printable
 
 TIMEOUT = 30.0
 """Seconds for a call that has little to do or to carry."""

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from typing import Literal, NamedTuple, Protocol
 
 from mobilegemm.devices.hardware import Hardware, Readings
-from mobilegemm.spec.target import Target
+from mobilegemm.hardware.target import Target
 
 
 class Exit(NamedTuple):

@@ -7,7 +7,7 @@ from mobilegemm.devices.local import Host
 from mobilegemm.devices.phone import find_phones
 from mobilegemm.devices.qemu import Qemu, missing_packages
 from mobilegemm.errors import InputError, RunError
-from mobilegemm.spec.target import ANDROID_ABIS, Target, load_targets
+from mobilegemm.hardware.target import ANDROID_ABIS, Target, load_targets
 
 
 def find_devices(name: str) -> list[Device]:

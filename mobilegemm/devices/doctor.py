@@ -7,7 +7,7 @@ from typing import NamedTuple
 from mobilegemm.devices import adb
 from mobilegemm.devices.qemu import missing_packages
 from mobilegemm.errors import InputError, RunError
-from mobilegemm.spec.target import ANDROID_ABIS, load_targets
+from mobilegemm.hardware.target import ANDROID_ABIS, load_targets
 from mobilegemm.toolchain.cache import cache_folder, cached, digest
 from mobilegemm.toolchain.tools import bundled_tools, ndk_tools
 from mobilegemm.toolchain.tvm import tvm_version

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import NamedTuple, TypeVar
 
-from mobilegemm.spec.target import Target, load_target
+from mobilegemm.hardware.target import Target, load_target
 
 _CPUS, _ZONES = "/sys/devices/system/cpu", "/sys/class/thermal"
 LAYOUT_FILES = (

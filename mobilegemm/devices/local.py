@@ -24,7 +24,7 @@ from mobilegemm.devices.hardware import (
     sensor_files,
 )
 from mobilegemm.errors import RunError
-from mobilegemm.spec.target import Target, host_target
+from mobilegemm.hardware.target import Target, host_target
 
 
 @dataclass(frozen=True)

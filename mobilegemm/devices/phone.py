@@ -12,7 +12,7 @@ from mobilegemm.devices.base import Workspace
 from mobilegemm.devices.hardware import Files, Hardware, Readings
 from mobilegemm.devices.phone_folder import phone_folder
 from mobilegemm.errors import InputError, RunError
-from mobilegemm.spec.target import ANDROID_ABIS, Target, load_target, load_targets
+from mobilegemm.hardware.target import ANDROID_ABIS, Target, load_target, load_targets
 
 _OLDEST_API = 21
 _WARM_UP_MS = 200

@@ -14,7 +14,7 @@ from mobilegemm.devices.base import Workspace
 from mobilegemm.devices.hardware import Hardware, Readings
 from mobilegemm.devices.local import local_workspace
 from mobilegemm.errors import InputError, RunError
-from mobilegemm.spec.target import ANDROID_ABIS, Emulator, Target, load_targets
+from mobilegemm.hardware.target import ANDROID_ABIS, Emulator, Target, load_targets
 from mobilegemm.toolchain.link import Linker
 from mobilegemm.toolchain.tools import bundled_tools
 

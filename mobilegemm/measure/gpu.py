@@ -6,19 +6,19 @@ from functools import partial
 from typing import NamedTuple
 
 from mobilegemm.errors import RunError
-from mobilegemm.measure.case import Case
-from mobilegemm.measure.gpu_cases import gpu_checks
-from mobilegemm.measure.gpu_job import GpuJob
-from mobilegemm.measure.job import Settings
-from mobilegemm.measure.runner import Runner
-from mobilegemm.measure.suites import suites
-from mobilegemm.measure.trials import workload_trial
-from mobilegemm.measure.tune import Space
-from mobilegemm.measure.verify import TierResult, check
-from mobilegemm.measure.workload import workload_cases
-from mobilegemm.spec.opencl import KNOBS, SCHEDULES, VARIANTS, Gpu
-from mobilegemm.spec.recipe import Recipe
-from mobilegemm.spec.tuning import Key, Values
+from mobilegemm.hardware.opencl import KNOBS, SCHEDULES, VARIANTS, Gpu
+from mobilegemm.measure.jobs.gpu_job import GpuJob
+from mobilegemm.measure.jobs.job import Settings
+from mobilegemm.measure.jobs.runner import Runner
+from mobilegemm.measure.tuning.trials import workload_trial
+from mobilegemm.measure.tuning.tune import Space
+from mobilegemm.measure.verifying.case import Case
+from mobilegemm.measure.verifying.gpu_cases import gpu_checks
+from mobilegemm.measure.verifying.suites import suites
+from mobilegemm.measure.verifying.verify import TierResult, check
+from mobilegemm.measure.verifying.workload import workload_cases
+from mobilegemm.recipes.recipe import Recipe
+from mobilegemm.recipes.tuning import Key, Values
 
 
 class Found(NamedTuple):

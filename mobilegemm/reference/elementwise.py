@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from mobilegemm.layers.expression import Input, Node, Number
 from mobilegemm.reference.activations import activate
-from mobilegemm.spec.expression import Input, Node, Number
 
 _OPERATORS: dict[str, np.ufunc] = {
     "+": np.add,

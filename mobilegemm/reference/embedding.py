@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from mobilegemm.layers.precisions import narrowed
 from mobilegemm.reference.expected import Expected
-from mobilegemm.spec.precisions import narrowed
 
 _EPSILON = float(np.finfo(np.float32).eps)
 

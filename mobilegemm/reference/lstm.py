@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from mobilegemm.layers.lstm import LstmForm, LstmWeights
+from mobilegemm.layers.recurrent import Cell
 from mobilegemm.reference.activations import Floats
 from mobilegemm.reference.expected import Expected
 from mobilegemm.reference.recurrent import Kind, Product, activated, exact
-from mobilegemm.spec.lstm import LstmForm, LstmWeights
-from mobilegemm.spec.recurrent import Cell
 
 
 def _step(

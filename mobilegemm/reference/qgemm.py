@@ -3,11 +3,11 @@
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from mobilegemm.layers.precisions import ELEMENTS, quantize_rows
+from mobilegemm.layers.requant import Requant, ScaleRequant, ShiftRequant
 from mobilegemm.reference import gemm
 from mobilegemm.reference.expected import Expected
-from mobilegemm.spec.checks import Array
-from mobilegemm.spec.precisions import ELEMENTS, quantize_rows
-from mobilegemm.spec.requant import Requant, ScaleRequant, ShiftRequant
+from mobilegemm.user_input.arguments import Array
 
 
 def sums(

@@ -7,10 +7,10 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from mobilegemm.layers.precisions import narrowed, quantize_rows
+from mobilegemm.layers.recurrent import Activation, Cell, Form, Weights
 from mobilegemm.reference.activations import Floats, activate
 from mobilegemm.reference.expected import Expected
-from mobilegemm.spec.precisions import narrowed, quantize_rows
-from mobilegemm.spec.recurrent import Activation, Cell, Form, Weights
 
 TOLERANCES = {"f32": 1e-5, "f16": 2e-3, "int8": 0.016}
 """The largest error with PyTorch's initial weights, and up to H standard normal inputs."""

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from mobilegemm.spec.checks import Array
-from mobilegemm.spec.model import Stft
+from mobilegemm.recipes.model import Stft
+from mobilegemm.user_input.arguments import Array
 
 
 def window(stft: Stft) -> Array:

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from mobilegemm.spec.checks import Array as Array
-from mobilegemm.spec.checks import checked_input as checked_input
-from mobilegemm.spec.checks import float_weights as float_weights
-from mobilegemm.spec.checks import require_dtype as require_dtype
-from mobilegemm.spec.checks import require_shape as require_shape
+from mobilegemm.user_input.arguments import Array as Array
+from mobilegemm.user_input.arguments import checked_input as checked_input
+from mobilegemm.user_input.arguments import float_weights as float_weights
+from mobilegemm.user_input.arguments import require_dtype as require_dtype
+from mobilegemm.user_input.arguments import require_shape as require_shape
 
 
 def on_device(*values: object) -> bool:

@@ -7,9 +7,9 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
+from mobilegemm.recipes.model import ModelFile
 from mobilegemm.runtime.library import PACKAGE_THREADS, Library
 from mobilegemm.runtime.model import Model, models_in
-from mobilegemm.spec.model import ModelFile
 from mobilegemm.toolchain.host import host_model, host_probe
 
 

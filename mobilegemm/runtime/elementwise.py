@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from mobilegemm.layers.expression import parse_expression
 from mobilegemm.runtime import arrays, shim
 from mobilegemm.runtime.elementwise_rules import broadcast_shape, checked_operand
 from mobilegemm.runtime.layer import Layer
-from mobilegemm.spec.expression import parse_expression
 from mobilegemm.toolchain.host import host_elementwise
 
 

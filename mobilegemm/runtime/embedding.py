@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from mobilegemm.layers.precisions import ELEMENTS, require_halves
 from mobilegemm.reference.embedding import Table
 from mobilegemm.runtime import arrays
 from mobilegemm.runtime.arrays import Array
 from mobilegemm.runtime.embedding_rules import MODES, checked_ids, checked_offsets
 from mobilegemm.runtime.layer import Layer, choice, constant, wants_opencl
 from mobilegemm.runtime.library import Library
-from mobilegemm.spec.checks import as_float32
-from mobilegemm.spec.precisions import ELEMENTS, require_halves
+from mobilegemm.user_input.arguments import as_float32
 
 _AS_IT_IS = -1
 """The shim's precision for rows that are copied bit for bit."""

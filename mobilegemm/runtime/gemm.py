@@ -7,12 +7,12 @@ from typing import Any, SupportsFloat
 import numpy as np
 from numpy.typing import ArrayLike
 
+from mobilegemm.layers.precisions import MOST_INT8_INPUTS, PRECISIONS, require_halves
 from mobilegemm.runtime import arrays
 from mobilegemm.runtime.function import shim_function
 from mobilegemm.runtime.layer import ACTIVATIONS, Layer, constant, wants_opencl
 from mobilegemm.runtime.library import Handle
 from mobilegemm.runtime.native import struct
-from mobilegemm.spec.precisions import MOST_INT8_INPUTS, PRECISIONS, require_halves
 
 
 def _real(name: str, value: object) -> float:

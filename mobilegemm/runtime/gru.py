@@ -5,9 +5,9 @@ from typing import Any, Self
 
 from numpy.typing import ArrayLike
 
+from mobilegemm.frameworks import gru as gru_frameworks
+from mobilegemm.layers.gru import GruWeights
 from mobilegemm.runtime.recurrent import Call, Recurrent
-from mobilegemm.spec import gru_frameworks
-from mobilegemm.spec.gru import GruWeights
 
 
 class GRU(Recurrent):

@@ -6,8 +6,8 @@ from typing import ClassVar, NoReturn
 from mobilegemm.runtime.forwarder import Forwarder
 from mobilegemm.runtime.library import Library, default_library
 from mobilegemm.runtime.native import host_api
-from mobilegemm.spec.checks import ACTIVATIONS as ACTIVATIONS
-from mobilegemm.spec.checks import choice as choice
+from mobilegemm.user_input.arguments import ACTIVATIONS as ACTIVATIONS
+from mobilegemm.user_input.arguments import choice as choice
 
 
 def constant(name: str, value: object, allowed: Collection[str]) -> int:

@@ -5,9 +5,9 @@ from typing import Any, Self
 
 from numpy.typing import ArrayLike
 
+from mobilegemm.frameworks import lstm as lstm_frameworks
+from mobilegemm.layers.lstm import LstmWeights
 from mobilegemm.runtime.recurrent import Call, Recurrent
-from mobilegemm.spec import lstm_frameworks
-from mobilegemm.spec.lstm import LstmWeights
 
 
 class LSTM(Recurrent):

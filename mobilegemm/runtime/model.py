@@ -9,12 +9,12 @@ from typing import Any, NamedTuple, NoReturn, cast
 
 import numpy as np
 
+from mobilegemm.recipes.model import shape_text
 from mobilegemm.runtime import arrays, shim
 from mobilegemm.runtime.forwarder import Forwarder
 from mobilegemm.runtime.library import Handle, Library
 from mobilegemm.runtime.native import check
-from mobilegemm.spec.checks import Array, checked_input, require_shape
-from mobilegemm.spec.model import shape_text
+from mobilegemm.user_input.arguments import Array, checked_input, require_shape
 
 _LONG_CALL = 2_000_000
 """Multiply-adds from which a call lets other Python threads run."""

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from mobilegemm.spec.api import Api, Variable, whole_api
+from mobilegemm.c_api.api import Api, Variable, whole_api
 from mobilegemm.toolchain.cache import cached, digest
 from mobilegemm.toolchain.fingerprint import fingerprint
 

@@ -5,6 +5,9 @@ from typing import Any
 
 from numpy.typing import ArrayLike, DTypeLike
 
+from mobilegemm.layers.requant import Requant, integer, integer_type, type_constant
+from mobilegemm.layers.requant import ScaleRequant as ScaleRequant
+from mobilegemm.layers.requant import ShiftRequant as ShiftRequant
 from mobilegemm.runtime import arrays
 from mobilegemm.runtime.function import shim_function
 from mobilegemm.runtime.layer import Layer, wants_opencl
@@ -17,10 +20,7 @@ from mobilegemm.runtime.qgemm_rules import (
     output_type,
     zero_points,
 )
-from mobilegemm.spec.checks import checked_input, require_shape
-from mobilegemm.spec.requant import Requant, integer, integer_type, type_constant
-from mobilegemm.spec.requant import ScaleRequant as ScaleRequant
-from mobilegemm.spec.requant import ShiftRequant as ShiftRequant
+from mobilegemm.user_input.arguments import checked_input, require_shape
 
 
 def _general_qgemm(

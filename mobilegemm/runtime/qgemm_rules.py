@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mobilegemm.spec.checks import require_shape
-from mobilegemm.spec.requant import Requant, integer
+from mobilegemm.layers.requant import Requant, integer
+from mobilegemm.user_input.arguments import require_shape
 
 BYTES = ("uint8", "int8")
 

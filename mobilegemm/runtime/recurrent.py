@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from mobilegemm.layers.precisions import PRECISIONS, require_halves
+from mobilegemm.layers.recurrent import Form, Weights
+from mobilegemm.layers.recurrent_fields import SIDES, weight_fields
 from mobilegemm.runtime import arrays
 from mobilegemm.runtime import recurrent_rules as rules
 from mobilegemm.runtime.arrays import Array
 from mobilegemm.runtime.layer import Layer, choice, wants_opencl
 from mobilegemm.runtime.library import Handle
 from mobilegemm.runtime.native import filled, host_api
-from mobilegemm.spec.precisions import PRECISIONS, require_halves
-from mobilegemm.spec.recurrent import Form, Weights
-from mobilegemm.spec.recurrent_fields import SIDES, weight_fields
 
 Call = Callable[..., Any]
 

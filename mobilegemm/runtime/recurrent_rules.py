@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from mobilegemm.layers.recurrent import Form
 from mobilegemm.runtime import arrays
 from mobilegemm.runtime.arrays import Array
-from mobilegemm.spec.recurrent import Form
 
 
 def checked_lengths(lengths: object, frames: int, batch: int) -> Array:

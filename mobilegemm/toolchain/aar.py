@@ -13,8 +13,8 @@ from mobilegemm import __version__
 from mobilegemm.codegen.model import java
 from mobilegemm.codegen.sources import render
 from mobilegemm.errors import InputError
-from mobilegemm.spec.recipe import Options
-from mobilegemm.spec.target import ANDROID_ABIS, Target
+from mobilegemm.hardware.target import ANDROID_ABIS, Target
+from mobilegemm.recipes.recipe import Options
 
 _MOST_DEFLATED = 8 << 20
 """A larger library is nearly all weights, which are slow to compress and shrink little."""

@@ -9,10 +9,10 @@ from mobilegemm.codegen.library import library_sources
 from mobilegemm.codegen.programs import runner_sources, shim_sources
 from mobilegemm.codegen.sources import Sources
 from mobilegemm.errors import InputError
-from mobilegemm.spec.expression import Expression
-from mobilegemm.spec.isa import Isa
-from mobilegemm.spec.recipe import Recipe
-from mobilegemm.spec.target import Target
+from mobilegemm.hardware.isa import Isa
+from mobilegemm.hardware.target import Target
+from mobilegemm.layers.expression import Expression
+from mobilegemm.recipes.recipe import Recipe
 from mobilegemm.toolchain.cache import cached, digest
 from mobilegemm.toolchain.compile import Track, compile_all, untracked
 from mobilegemm.toolchain.fingerprint import fingerprint

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from mobilegemm.codegen.sources import Sources
-from mobilegemm.spec.target import Target
+from mobilegemm.hardware.target import Target
 from mobilegemm.toolchain.cache import cached, digest
 from mobilegemm.toolchain.tools import Tools, run
 

@@ -4,15 +4,18 @@ import importlib.util
 from functools import cache
 from pathlib import Path
 
+from mobilegemm.hardware.host import host_platform
 from mobilegemm.resources import PACKAGE, TARGETS, TEMPLATES
-from mobilegemm.spec.host import host_platform
 from mobilegemm.toolchain.cache import digest
+
+_USE_BUILDS = ("reference", "runtime", "devices", "measure", "cli")
+"""The packages that have no part in what a build holds."""
 
 
 @cache
 def fingerprint() -> str:
     """A digest of everything that the generator and the compiler are."""
-    code = (PACKAGE / package for package in ("spec", "compiler", "codegen", "toolchain"))
+    code = (folder for folder in PACKAGE.iterdir() if folder.name not in _USE_BUILDS)
     files = [path for folder in code for path in folder.rglob("*.py")]
     files += [*TARGETS.rglob("*.toml"), *TEMPLATES.glob("*/*.*")]
     compiler = importlib.util.find_spec("ziglang")

@@ -9,7 +9,7 @@ import msgspec
 from mobilegemm.codegen.project import project_files
 from mobilegemm.codegen.sources import Sources
 from mobilegemm.errors import InputError
-from mobilegemm.spec.recipe import Options
+from mobilegemm.recipes.recipe import Options
 from mobilegemm.toolchain.cache import digest
 from mobilegemm.toolchain.files import lock_for, write_files
 from mobilegemm.toolchain.output import Written, contents, is_generated, require_generated

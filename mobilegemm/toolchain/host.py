@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from mobilegemm.errors import InputError
-from mobilegemm.spec.model import ModelFile, file_digest
+from mobilegemm.recipes.model import ModelFile, file_digest
 from mobilegemm.toolchain.cache import cached, digest
 from mobilegemm.toolchain.fingerprint import fingerprint
 
@@ -35,8 +35,8 @@ def _tuning_files() -> list[Path]:
     files = [Path(name).expanduser() for name in names if name]
 
     def explain(entry: Path) -> None:
-        from mobilegemm.spec.target import host_target
-        from mobilegemm.spec.tuning import load_tuning
+        from mobilegemm.hardware.target import host_target
+        from mobilegemm.recipes.tuning import load_tuning
 
         used, unused = load_tuning(files).describe_use(host_target(), opencl=True)
         (entry / "unused").write_bytes(b"" if used else "; ".join(unused).encode())
@@ -53,9 +53,9 @@ def host_library(opencl: bool = False) -> Path:
     files = _tuning_files()
 
     def make() -> Path:
-        from mobilegemm.spec.recipe import Options, Recipe
-        from mobilegemm.spec.target import host_target
-        from mobilegemm.spec.tuning import load_tuning
+        from mobilegemm.hardware.target import host_target
+        from mobilegemm.recipes.recipe import Options, Recipe
+        from mobilegemm.recipes.tuning import load_tuning
         from mobilegemm.toolchain.build import build
 
         options = Options(opencl=opencl, tuning=load_tuning(files))
@@ -68,9 +68,9 @@ def host_probe() -> Path:
     """A library with no kernels, which is quick to build and can tell this machine's tier."""
 
     def make() -> Path:
-        from mobilegemm.spec.recipe import Options, Recipe
-        from mobilegemm.spec.target import host_target
-        from mobilegemm.spec.workload import Workload
+        from mobilegemm.hardware.target import host_target
+        from mobilegemm.recipes.recipe import Options, Recipe
+        from mobilegemm.recipes.workload import Workload
         from mobilegemm.toolchain.build import build
 
         return build(Recipe(host_target(), Options(workload=Workload("", ())))).shared_library()
@@ -91,9 +91,9 @@ def host_model(file: ModelFile, tier: str) -> Path:
     def make() -> Path:
         from msgspec.structs import replace
 
-        from mobilegemm.spec.recipe import Options, Recipe
-        from mobilegemm.spec.target import host_target
-        from mobilegemm.spec.tuning import load_tuning
+        from mobilegemm.hardware.target import host_target
+        from mobilegemm.recipes.recipe import Options, Recipe
+        from mobilegemm.recipes.tuning import load_tuning
         from mobilegemm.toolchain.build import build
 
         options = Options(models=(file,), tuning=load_tuning(tuning))
@@ -107,7 +107,7 @@ def host_model(file: ModelFile, tier: str) -> Path:
 
 def host_shim() -> Path:
     def make() -> Path:
-        from mobilegemm.spec.target import host_target
+        from mobilegemm.hardware.target import host_target
         from mobilegemm.toolchain.build import build_shim
 
         return build_shim(host_target())
@@ -117,8 +117,8 @@ def host_shim() -> Path:
 
 def host_elementwise(text: str, tier: str) -> Path:
     def make() -> Path:
-        from mobilegemm.spec.expression import parse_expression
-        from mobilegemm.spec.target import host_target
+        from mobilegemm.hardware.target import host_target
+        from mobilegemm.layers.expression import parse_expression
         from mobilegemm.toolchain.build import build_elementwise
 
         host = host_target()

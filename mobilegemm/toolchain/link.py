@@ -6,7 +6,7 @@ from pathlib import Path
 
 from mobilegemm.codegen.sources import Sources
 from mobilegemm.errors import InputError
-from mobilegemm.spec.target import Target
+from mobilegemm.hardware.target import Target
 from mobilegemm.toolchain.cache import cached, digest
 from mobilegemm.toolchain.compile import compile_all
 from mobilegemm.toolchain.tools import Tools, run, zig

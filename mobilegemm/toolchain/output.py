@@ -12,7 +12,7 @@ from mobilegemm.codegen.model.java import java_files, java_path
 from mobilegemm.codegen.project import package_files
 from mobilegemm.codegen.sources import Sources
 from mobilegemm.errors import InputError
-from mobilegemm.spec.recipe import Options
+from mobilegemm.recipes.recipe import Options
 from mobilegemm.toolchain.aar import Archived, header_path, write_aar
 from mobilegemm.toolchain.build import Build
 from mobilegemm.toolchain.cache import digest

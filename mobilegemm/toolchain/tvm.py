@@ -11,9 +11,9 @@ from mobilegemm.codegen.naming import symbol
 from mobilegemm.codegen.ops.gemm import F32, tvm_tiles
 from mobilegemm.codegen.sources import Sources
 from mobilegemm.errors import InputError
-from mobilegemm.spec.isa import Isa
-from mobilegemm.spec.recipe import Options, Recipe
-from mobilegemm.spec.target import Target
+from mobilegemm.hardware.isa import Isa
+from mobilegemm.hardware.target import Target
+from mobilegemm.recipes.recipe import Options, Recipe
 from mobilegemm.toolchain.cache import cached, digest
 from mobilegemm.toolchain.compile import target_flags
 from mobilegemm.toolchain.tools import bundled_tools, run

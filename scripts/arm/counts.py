@@ -8,9 +8,9 @@ from mobilegemm.codegen.library import recipe_api
 from mobilegemm.devices.base import Exit
 from mobilegemm.devices.qemu import Qemu
 from mobilegemm.errors import RunError
-from mobilegemm.measure.case import Case
-from mobilegemm.measure.job import Settings
-from mobilegemm.measure.runner import Runner
+from mobilegemm.measure.jobs.job import Settings
+from mobilegemm.measure.jobs.runner import Runner
+from mobilegemm.measure.verifying.case import Case
 from mobilegemm.toolchain.build import Build
 
 from .machine import Machine

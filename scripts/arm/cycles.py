@@ -4,7 +4,7 @@ import re
 import subprocess
 from collections.abc import Sequence
 
-from mobilegemm.spec.pipelines import RULES, Instruction, Unit, loop_cycles
+from mobilegemm.hardware.pipelines import RULES, Instruction, Unit, loop_cycles
 
 from .loops import FEATURES, HotLoop
 

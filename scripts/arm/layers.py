@@ -11,12 +11,12 @@ from benchmarks.models.trials import prepare
 from benchmarks.peers import LiteTensor, litert_dense_file
 from onnx import helper
 
-from mobilegemm.measure.case import Case
+from mobilegemm.layers.gru import GruForm
 from mobilegemm.measure.cases.gemm import Linear
 from mobilegemm.measure.cases.qgemm import QLinear
 from mobilegemm.measure.cases.recurrent import Recurrent
-from mobilegemm.spec.gru import GruForm
-from mobilegemm.spec.model import ModelFile
+from mobilegemm.measure.verifying.case import Case
+from mobilegemm.recipes.model import ModelFile
 
 Arrays = dict[str, Any]
 

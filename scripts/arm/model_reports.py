@@ -9,10 +9,10 @@ from benchmarks.models.runtimes import WAYS, Trial
 from benchmarks.models.trials import prepare
 
 from mobilegemm.cli.output import print_table
-from mobilegemm.measure.job import Settings
-from mobilegemm.spec.model import ModelFile
-from mobilegemm.spec.recipe import Recipe
-from mobilegemm.spec.target import load_target
+from mobilegemm.hardware.target import load_target
+from mobilegemm.measure.jobs.job import Settings
+from mobilegemm.recipes.model import ModelFile
+from mobilegemm.recipes.recipe import Recipe
 from mobilegemm.toolchain.build import build
 from mobilegemm.toolchain.cache import cache_folder
 

@@ -16,9 +16,9 @@ from mobilegemm.codegen.model.products import ProductLoops
 from mobilegemm.codegen.ops.model import model_code
 from mobilegemm.compiler.model import read_model
 from mobilegemm.errors import RunError
-from mobilegemm.spec.model import ModelFile
-from mobilegemm.spec.recipe import Options, Recipe
-from mobilegemm.spec.target import Target
+from mobilegemm.hardware.target import Target
+from mobilegemm.recipes.model import ModelFile
+from mobilegemm.recipes.recipe import Options, Recipe
 from mobilegemm.toolchain.build import build
 
 from .machine import Machine

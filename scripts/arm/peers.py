@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from mobilegemm.spec.isa import Isa
-from mobilegemm.spec.target import Target
+from mobilegemm.hardware.isa import Isa
+from mobilegemm.hardware.target import Target
 from mobilegemm.toolchain.cache import cached, digest
 from mobilegemm.toolchain.link import Linker
 from mobilegemm.toolchain.tools import bundled_tools, run, zig

@@ -11,10 +11,10 @@ from onnx.helper import make_node
 
 from benchmarks import peers
 from benchmarks.harness import Contender
-from mobilegemm.spec.frameworks import reordered
-from mobilegemm.spec.gru import GruForm
-from mobilegemm.spec.precisions import narrowed
-from mobilegemm.spec.recurrent import Floats, Form, Weights
+from mobilegemm.frameworks.conventions import reordered
+from mobilegemm.layers.gru import GruForm
+from mobilegemm.layers.precisions import narrowed
+from mobilegemm.layers.recurrent import Floats, Form, Weights
 
 torch.set_num_threads(1)
 torch.set_grad_enabled(False)

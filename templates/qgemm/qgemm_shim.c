@@ -28,7 +28,7 @@ MG_INLINE bool is_dense(const array *view, element type, ptrdiff_t n) {
   return has_type(view, type) && view->rank == 1 && view->shape[0] == n && (n < 2 || stride_of(view, 0) == 1);
 }
 
-/* The words of a requantization's `packed` array: see spec/requant.py. */
+/* The words of a requantization's `packed` array: see layers/requant.py. */
 enum { KIND, TYPE, OFFSET, MULTIPLIER, SHIFT, ZERO_POINT, SCALES };
 
 static bool read_requant(PyObject *packed, ptrdiff_t n, mg_requant *r) {

@@ -13,10 +13,10 @@ from mobilegemm.compiler.interpret import run_graph
 from mobilegemm.compiler.model import read_model
 from mobilegemm.devices.local import Host
 from mobilegemm.devices.qemu import Qemu
-from mobilegemm.measure.job import Settings
-from mobilegemm.measure.runner import open_runner
-from mobilegemm.spec.recipe import Options, Recipe
-from mobilegemm.spec.target import host_target, load_target
+from mobilegemm.hardware.target import host_target, load_target
+from mobilegemm.measure.jobs.job import Settings
+from mobilegemm.measure.jobs.runner import open_runner
+from mobilegemm.recipes.recipe import Options, Recipe
 from mobilegemm.toolchain.build import build
 
 ABIS = ("host", "arm64-v8a", "armeabi-v7a")

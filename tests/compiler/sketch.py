@@ -5,7 +5,7 @@ import onnx
 from onnx import helper, numpy_helper
 from support import normal
 
-from mobilegemm.spec.model import ModelFile
+from mobilegemm.recipes.model import ModelFile
 
 
 class Sketch:

@@ -17,8 +17,8 @@ from compiler.sketch import Sketch, dense_model, tagger
 from mobilegemm.compiler import limits
 from mobilegemm.compiler.model import read_model
 from mobilegemm.errors import InputError
-from mobilegemm.spec.identifiers import camel_case, identifiers
-from mobilegemm.spec.model import ModelFile
+from mobilegemm.recipes.model import ModelFile
+from mobilegemm.user_input.identifiers import camel_case, identifiers
 
 
 def test_every_unsupported_node_is_listed_at_once(tmp_path):

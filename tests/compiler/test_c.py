@@ -13,9 +13,9 @@ from support import ROOT, cli, normal, quick_host, run
 import mobilegemm as mg
 from compiler.running import assert_close, streamed
 from compiler.sketch import TAGGER_STATES, Sketch, dense_model, tagger
-from mobilegemm.spec.api import tier_ids
-from mobilegemm.spec.recipe import Options, Recipe
-from mobilegemm.spec.target import host_target, load_target
+from mobilegemm.c_api.api import tier_ids
+from mobilegemm.hardware.target import host_target, load_target
+from mobilegemm.recipes.recipe import Options, Recipe
 from mobilegemm.toolchain.build import all_sources, build_sources
 
 STRICT = ("-Wall", "-Wextra", "-Werror")

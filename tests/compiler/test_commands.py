@@ -12,7 +12,7 @@ import mobilegemm as mg
 from compiler.running import refusal
 from compiler.sketch import TAGGER_STATES, Sketch, dense_model, tagger
 from mobilegemm.compiler.frontends.onnx.node import LOWERINGS
-from mobilegemm.spec.tuning import read_tuning
+from mobilegemm.recipes.tuning import read_tuning
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 from compiler.running import assert_close, compiled
-from mobilegemm.spec.model import ModelFile
+from mobilegemm.recipes.model import ModelFile
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

@@ -9,7 +9,7 @@ from support import cli, normal
 from compiler.running import assert_close, compiled, interpreted, on_onnxruntime
 from compiler.sketch import Sketch
 from mobilegemm.compiler.model import read_model
-from mobilegemm.spec.model import ModelFile
+from mobilegemm.recipes.model import ModelFile
 
 
 def test_folding_follows_the_opset(tmp_path):

@@ -8,7 +8,7 @@ from support import normal
 from compiler.running import assert_close, compiled, interpreted, on_onnxruntime, refusal
 from compiler.sketch import Sketch
 from mobilegemm.compiler.model import read_model
-from mobilegemm.spec.model import ModelFile
+from mobilegemm.recipes.model import ModelFile
 
 UNITS, INPUTS = 20, 6
 TYPES = {"i": TensorProto.INT64, "on": TensorProto.BOOL, "t": TensorProto.INT64}

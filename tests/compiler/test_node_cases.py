@@ -17,7 +17,7 @@ from compiler.sketch import Sketch
 from mobilegemm.compiler.frontends.onnx.node import LOWERINGS, OLDEST_OPSET
 from mobilegemm.compiler.model import read_model
 from mobilegemm.errors import InputError
-from mobilegemm.spec.model import ModelFile
+from mobilegemm.recipes.model import ModelFile
 
 OPERATORS = {*LOWERINGS, "If"}
 TYPES = {*map(np.dtype, ["f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "?"])}

@@ -17,11 +17,11 @@ from mobilegemm.compiler import model as stages
 from mobilegemm.compiler.interpret import run_graph
 from mobilegemm.compiler.tiling import Machine
 from mobilegemm.devices.local import Host
+from mobilegemm.hardware.target import host_target, load_target
 from mobilegemm.measure.model.cases import ModelCheck
 from mobilegemm.measure.model.oracle import Oracle
-from mobilegemm.measure.workload import on_every_schedule
-from mobilegemm.spec.recipe import Options, Recipe
-from mobilegemm.spec.target import host_target, load_target
+from mobilegemm.measure.verifying.workload import on_every_schedule
+from mobilegemm.recipes.recipe import Options, Recipe
 from mobilegemm.toolchain.build import Build, build
 
 FRAMES = 4

@@ -12,7 +12,7 @@ from compiler.running import assert_close, compiled, on_onnxruntime
 from mobilegemm.compiler.interpret import run_graph
 from mobilegemm.compiler.model import read_model
 from mobilegemm.errors import InputError
-from mobilegemm.spec.model import ModelFile
+from mobilegemm.recipes.model import ModelFile
 
 CALLS, WINDOW, LENGTHS = 24, 96, range(90, 103)
 

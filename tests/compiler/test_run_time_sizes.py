@@ -13,7 +13,7 @@ import mobilegemm as mg
 from compiler.running import assert_close, compiled, refusal, session_of
 from compiler.sketch import Sketch
 from compiler.torch_files import Net, exported, flat, one, plain
-from mobilegemm.spec.model import ModelFile, shape_text
+from mobilegemm.recipes.model import ModelFile, shape_text
 
 T, B = range(1, 38), range(1, 6)
 LONG = range(12, 70)

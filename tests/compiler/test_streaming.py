@@ -12,7 +12,7 @@ from compiler.running import compiled, refusal, session_of
 from compiler.sketch import Sketch
 from compiler.torch_files import Net, exported, flat, one, plain
 from mobilegemm.compiler.model import read_model
-from mobilegemm.spec.model import ModelFile
+from mobilegemm.recipes.model import ModelFile
 
 CALLS = 60
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from mobilegemm.codegen.sources import Sources
 from mobilegemm.devices.qemu import standin_libraries
-from mobilegemm.spec.target import load_target
+from mobilegemm.hardware.target import load_target
 from mobilegemm.toolchain.compile import compile_all
 from mobilegemm.toolchain.tools import bundled_tools
 

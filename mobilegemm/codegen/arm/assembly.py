@@ -9,10 +9,10 @@ from mobilegemm.codegen.arm.by_lane import ByLane
 from mobilegemm.codegen.arm.loop import fastest_loop
 from mobilegemm.codegen.arm.spelling import FIXED, SPELLINGS
 from mobilegemm.codegen.arm.widening import Widening
-from mobilegemm.spec.isa import Isa
-from mobilegemm.spec.pipelines import RULES, Instruction, loop_cycles
-from mobilegemm.spec.recipe import Recipe
-from mobilegemm.spec.tiles import PANEL_VECTORS, Tile
+from mobilegemm.hardware.isa import Isa
+from mobilegemm.hardware.pipelines import RULES, Instruction, loop_cycles
+from mobilegemm.hardware.tiles import PANEL_VECTORS, Tile
+from mobilegemm.recipes.recipe import Recipe
 
 Work = ByLane | Widening
 _WORTH_ITS_BYTES = 1.05

@@ -4,8 +4,8 @@ from itertools import cycle
 
 from mobilegemm.codegen.arm.loop import Fill
 from mobilegemm.codegen.arm.spelling import A64, Place, next_row
-from mobilegemm.spec.pipelines import Instruction, Rules
-from mobilegemm.spec.tiles import PANEL_VECTORS, Tile
+from mobilegemm.hardware.pipelines import Instruction, Rules
+from mobilegemm.hardware.tiles import PANEL_VECTORS, Tile
 
 
 def in_load_order(tile: Tile, vectors_outermost: bool) -> list[tuple[int, int]]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from mobilegemm.codegen.arm.order import order
 from mobilegemm.codegen.arm.spelling import COUNT
-from mobilegemm.spec.pipelines import Instruction, Rules, Unit, loop_cycles
+from mobilegemm.hardware.pipelines import Instruction, Rules, Unit, loop_cycles
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from mobilegemm.codegen.arm.spelling import BRANCH
-from mobilegemm.spec.pipelines import Instruction, Issuer, Rules, Unit
+from mobilegemm.hardware.pipelines import Instruction, Issuer, Rules, Unit
 
 _NOP = Instruction("nop", Unit.INTEGER)
 _FEEDS_VECTOR = (Unit.VECTOR_LOAD, Unit.INSERT)

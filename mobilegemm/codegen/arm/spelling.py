@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from mobilegemm.spec.pipelines import Instruction, Unit
+from mobilegemm.hardware.pipelines import Instruction, Unit
 
 _PREFETCH_BYTES = 256
 FIXED = re.compile(r"[qv]\d+")
@@ -112,7 +112,7 @@ class A64:
         ]
 
     def byte_products(self, total: str, words: str, w: str, first: str, second: str) -> list[str]:
-        """`spec.int8` says why the second product is subtracted."""
+        """`hardware/int8.py` says why the second product is subtracted."""
         w, first, second = map(self.whole, (w, first, second))
         return [
             f"smull %[{words}].8h, {w}.8b, {first}.8b",

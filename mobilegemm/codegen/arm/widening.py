@@ -8,8 +8,8 @@ from mobilegemm.codegen.arm.loads import Loads, in_load_order
 from mobilegemm.codegen.arm.loop import Fill, Trip
 from mobilegemm.codegen.arm.order import order
 from mobilegemm.codegen.arm.spelling import A64, COUNT
-from mobilegemm.spec.pipelines import RULES, Instruction, Rules, Unit
-from mobilegemm.spec.tiles import PANEL_VECTORS, Tile
+from mobilegemm.hardware.pipelines import RULES, Instruction, Rules, Unit
+from mobilegemm.hardware.tiles import PANEL_VECTORS, Tile
 
 _TEMPORARIES = ("t0", "t1", "t2", "t3")
 """Products that take turns, since each of their three instructions waits for the one before."""

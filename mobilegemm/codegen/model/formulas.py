@@ -12,7 +12,7 @@ from mobilegemm.codegen.model.operands import Operand, Operands, Place, Step
 from mobilegemm.compiler.expression import Expr, walk
 from mobilegemm.compiler.forms import loops_of
 from mobilegemm.compiler.tiling import Group
-from mobilegemm.spec.tiles import Sums
+from mobilegemm.hardware.tiles import Sums
 
 _INFIX = {"add": "+", "subtract": "-", "multiply": "*", "quotient": "/"}
 _LONGEST_UNNAMED = 56

@@ -14,15 +14,10 @@ from mobilegemm import __version__
 from mobilegemm.codegen.model.sizes import SizeWriter
 from mobilegemm.compiler.graph import GivenSize
 from mobilegemm.compiler.model import read_model
-from mobilegemm.compiler.sizes import (
-    Extent,
-    Size,
-    room_for,
-    varies,
-)
-from mobilegemm.spec.checks import Array
-from mobilegemm.spec.identifiers import camel_case, identifiers
-from mobilegemm.spec.model import ModelFile, shape_text
+from mobilegemm.compiler.sizes import Extent, Size, room_for, varies
+from mobilegemm.recipes.model import ModelFile, shape_text
+from mobilegemm.user_input.arguments import Array
+from mobilegemm.user_input.identifiers import camel_case, identifiers
 
 Kind = Literal["input", "output", "state"]
 _KINDS: tuple[Kind, ...] = ("input", "output", "state")

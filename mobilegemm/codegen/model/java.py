@@ -1,11 +1,11 @@
 """The Java class that calls a library's models."""
 
+from mobilegemm.c_api.api import whole_api
 from mobilegemm.codegen.model.interface import library_interface
 from mobilegemm.codegen.sources import render
 from mobilegemm.errors import InputError
-from mobilegemm.spec.api import whole_api
-from mobilegemm.spec.identifiers import camel_case
-from mobilegemm.spec.recipe import Options
+from mobilegemm.recipes.recipe import Options
+from mobilegemm.user_input.identifiers import camel_case
 
 PACKAGE = "mobilegemm"
 _MOST_PORTS = 84

@@ -13,17 +13,10 @@ from mobilegemm.compiler.expression import Buffer, Expr, Ref
 from mobilegemm.compiler.forms import all_loops, is_packed
 from mobilegemm.compiler.graph import Nest
 from mobilegemm.compiler.interpret import view
-from mobilegemm.compiler.sizes import (
-    Extent,
-    Size,
-    at_largest,
-    highest,
-    product,
-    varies,
-)
+from mobilegemm.compiler.sizes import Extent, Size, at_largest, highest, product, varies
 from mobilegemm.compiler.tiling import LARGE_CONSTANT, WIDE_PANEL, Group, Machine, Tiling
-from mobilegemm.spec.checks import Array
-from mobilegemm.spec.tiles import PANEL_VECTORS
+from mobilegemm.hardware.tiles import PANEL_VECTORS
+from mobilegemm.user_input.arguments import Array
 
 
 class Step(NamedTuple):

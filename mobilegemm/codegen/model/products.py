@@ -12,9 +12,9 @@ from mobilegemm.codegen.sources import render
 from mobilegemm.compiler.graph import Nest
 from mobilegemm.compiler.sizes import varies
 from mobilegemm.compiler.tiling import Group, Machine
-from mobilegemm.spec.isa import Isa
-from mobilegemm.spec.recipe import Recipe
-from mobilegemm.spec.tiles import PANEL_VECTORS, Tile
+from mobilegemm.hardware.isa import Isa
+from mobilegemm.hardware.tiles import PANEL_VECTORS, Tile
+from mobilegemm.recipes.recipe import Recipe
 
 _SHORTEST = 4
 

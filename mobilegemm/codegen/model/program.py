@@ -19,11 +19,7 @@ from mobilegemm.compiler.expression import Buffer
 from mobilegemm.compiler.forms import all_loops
 from mobilegemm.compiler.graph import Nest
 from mobilegemm.compiler.model import Model, Plan
-from mobilegemm.compiler.sizes import (
-    Extent,
-    highest,
-    varies,
-)
+from mobilegemm.compiler.sizes import Extent, highest, varies
 
 _NODES_BESIDE_A_CALL = 3
 _LARGE_MODEL = 8_000_000

@@ -8,7 +8,7 @@ from mobilegemm.codegen.model.lines import sum_text
 from mobilegemm.compiler.graph import GivenSize
 from mobilegemm.compiler.sizes import Extent, Size
 from mobilegemm.errors import InputError
-from mobilegemm.spec.checks import Array
+from mobilegemm.user_input.arguments import Array
 
 _MOST_LISTED = 1 << 16
 _PERIODS_TRIED = 64

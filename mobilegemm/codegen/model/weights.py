@@ -4,7 +4,7 @@ import hashlib
 
 import numpy as np
 
-from mobilegemm.spec.checks import Array
+from mobilegemm.user_input.arguments import Array
 
 _LINE = 64
 

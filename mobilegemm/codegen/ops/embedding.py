@@ -2,10 +2,10 @@
 
 from mobilegemm.codegen.operation import Family, Operation
 from mobilegemm.codegen.sources import Sources
-from mobilegemm.spec.isa import Isa
-from mobilegemm.spec.precisions import PRECISIONS
-from mobilegemm.spec.recipe import Recipe
-from mobilegemm.spec.workload import EmbeddingLayer
+from mobilegemm.hardware.isa import Isa
+from mobilegemm.layers.precisions import PRECISIONS
+from mobilegemm.recipes.recipe import Recipe
+from mobilegemm.recipes.workload import EmbeddingLayer
 
 
 def widest_sum(isa: Isa) -> int:

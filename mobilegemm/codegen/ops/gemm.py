@@ -12,9 +12,9 @@ from mobilegemm.codegen.precisions import (
     thin_depths,
 )
 from mobilegemm.codegen.sources import Sources
-from mobilegemm.spec.isa import Isa
-from mobilegemm.spec.recipe import Recipe
-from mobilegemm.spec.tiles import Tile, dot_tiles, float_tiles, half_tiles
+from mobilegemm.hardware.isa import Isa
+from mobilegemm.hardware.tiles import Tile, dot_tiles, float_tiles, half_tiles
+from mobilegemm.recipes.recipe import Recipe
 
 
 def tvm_tiles(isa: Isa) -> dict[Tile, str]:

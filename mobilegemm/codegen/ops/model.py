@@ -13,7 +13,7 @@ from mobilegemm.codegen.operation import Family, Operation
 from mobilegemm.codegen.sources import Sources, c_string
 from mobilegemm.compiler.model import read_model
 from mobilegemm.compiler.tiling import Machine
-from mobilegemm.spec.recipe import Recipe
+from mobilegemm.recipes.recipe import Recipe
 
 
 class ModelCode(NamedTuple):

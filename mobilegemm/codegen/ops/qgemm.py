@@ -3,7 +3,7 @@
 from mobilegemm.codegen.byte_kernels import I8, add_byte_sources
 from mobilegemm.codegen.operation import Family, Operation
 from mobilegemm.codegen.sources import Sources
-from mobilegemm.spec.recipe import Recipe
+from mobilegemm.recipes.recipe import Recipe
 
 
 def _add_sources(sources: Sources, recipe: Recipe) -> None:

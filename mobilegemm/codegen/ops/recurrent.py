@@ -5,9 +5,9 @@ from functools import partial
 
 from mobilegemm.codegen.operation import Family, Operation
 from mobilegemm.codegen.sources import Sources
-from mobilegemm.spec.isa import Isa
-from mobilegemm.spec.recipe import Options, Recipe
-from mobilegemm.spec.workload import GruLayer, LstmLayer, RecurrentLayer
+from mobilegemm.hardware.isa import Isa
+from mobilegemm.recipes.recipe import Options, Recipe
+from mobilegemm.recipes.workload import GruLayer, LstmLayer, RecurrentLayer
 
 _KINDS = (
     *("FLOAT_CELLS", "BYTE_CELLS", "RESET_AFTER", "RESET_BEFORE"),

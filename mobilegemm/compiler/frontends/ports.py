@@ -14,14 +14,12 @@ from mobilegemm.compiler.builder import Builder
 from mobilegemm.compiler.errors import UnsupportedError
 from mobilegemm.compiler.graph import Graph
 from mobilegemm.compiler.limits import MOST_PORTS, MOST_SIZES
-from mobilegemm.compiler.sizes import (
-    fixed,
-)
+from mobilegemm.compiler.sizes import fixed
 from mobilegemm.compiler.tensor import Value
 from mobilegemm.errors import InputError
-from mobilegemm.spec.checks import Array
-from mobilegemm.spec.model import ModelFile, shape_text
-from mobilegemm.spec.text import printable
+from mobilegemm.recipes.model import ModelFile, shape_text
+from mobilegemm.user_input.arguments import Array
+from mobilegemm.user_input.terminal import printable
 
 _NAMES_SHOWN, _PROBLEMS_SHOWN = 12, 50
 

@@ -4,8 +4,8 @@ from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
 from mobilegemm.compiler.frontends.ports import ModelError, Port, Ports, check_names, fits, option
-from mobilegemm.spec.model import ModelFile, shape_text
-from mobilegemm.spec.text import printable
+from mobilegemm.recipes.model import ModelFile, shape_text
+from mobilegemm.user_input.terminal import printable
 
 _CALLS_TRACED = 256
 """How many calls' worth of a streamed axis the graph is made for, if its length is open."""

@@ -28,7 +28,7 @@ from mobilegemm.compiler.sizes import (
 )
 from mobilegemm.compiler.storage import loops_over
 from mobilegemm.compiler.tensor import Tensor, Value
-from mobilegemm.spec.checks import Array
+from mobilegemm.user_input.arguments import Array
 
 
 def reshape(b: Builder, x: Value, shape: Sequence[Extent]) -> Value:

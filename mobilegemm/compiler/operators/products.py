@@ -8,13 +8,10 @@ from mobilegemm.compiler.builder import Builder
 from mobilegemm.compiler.expression import Expr, as_float
 from mobilegemm.compiler.operators.elementwise import require_32_bits
 from mobilegemm.compiler.operators.movement import along, concatenate
-from mobilegemm.compiler.sizes import (
-    Extent,
-    broadcast_shapes,
-)
+from mobilegemm.compiler.sizes import Extent, broadcast_shapes
 from mobilegemm.compiler.storage import Point
 from mobilegemm.compiler.tensor import FLOAT, INTEGER, Tensor, Value
-from mobilegemm.spec.checks import Array
+from mobilegemm.user_input.arguments import Array
 
 Labels = Sequence[Hashable]
 _SMALLEST_BANDED, _MOST_BANDS, _BAND_COLUMNS = 4096, 4, 16

@@ -12,12 +12,7 @@ from mobilegemm.compiler.functions import Combiner
 from mobilegemm.compiler.operators.elementwise import exp, log, log_one_plus, require_32_bits, sqrt
 from mobilegemm.compiler.operators.movement import full, move_axis, pick, places
 from mobilegemm.compiler.operators.scan import scan
-from mobilegemm.compiler.sizes import (
-    Extent,
-    Size,
-    broadcast_shapes,
-    product,
-)
+from mobilegemm.compiler.sizes import Extent, Size, broadcast_shapes, product
 from mobilegemm.compiler.storage import Point
 from mobilegemm.compiler.tensor import INTEGER, TRUTH, Value
 

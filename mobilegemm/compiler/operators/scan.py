@@ -7,9 +7,7 @@ from mobilegemm.compiler.builder import Builder
 from mobilegemm.compiler.expression import Buffer
 from mobilegemm.compiler.graph import Nest
 from mobilegemm.compiler.operators.movement import along, pick, stack
-from mobilegemm.compiler.sizes import (
-    Extent,
-)
+from mobilegemm.compiler.sizes import Extent
 from mobilegemm.compiler.storage import element, loops_over
 from mobilegemm.compiler.tensor import Reader, Value
 

@@ -22,13 +22,9 @@ from mobilegemm.compiler.operators.movement import (
     transpose,
 )
 from mobilegemm.compiler.operators.products import contract
-from mobilegemm.compiler.sizes import (
-    Extent,
-    fixed,
-    lowest,
-)
+from mobilegemm.compiler.sizes import Extent, fixed, lowest
 from mobilegemm.compiler.tensor import Tensor, Value
-from mobilegemm.spec.checks import Array
+from mobilegemm.user_input.arguments import Array
 
 _MOST_IN_ONE_ROUND, _LARGEST_FACTOR = 32, 2048
 _SHORTEST_RECOGNIZED = 64

@@ -20,13 +20,7 @@ from mobilegemm.compiler.operators.movement import (
     transpose,
 )
 from mobilegemm.compiler.operators.signals import as_transform
-from mobilegemm.compiler.sizes import (
-    Extent,
-    fixed,
-    highest,
-    larger,
-    lowest,
-)
+from mobilegemm.compiler.sizes import Extent, fixed, highest, larger, lowest
 from mobilegemm.compiler.storage import Point
 from mobilegemm.compiler.tensor import INTEGER, Tensor, Value
 

@@ -12,10 +12,7 @@ from dataclasses import replace
 from mobilegemm.compiler.affine import Affine, Axis, locate
 from mobilegemm.compiler.expression import Buffer, Expr, Ref, cost, load, walk
 from mobilegemm.compiler.graph import Graph, Nest
-from mobilegemm.compiler.sizes import (
-    highest,
-    lowest,
-)
+from mobilegemm.compiler.sizes import highest, lowest
 
 _LIGHT_EPILOGUE = 10
 """An epilogue's code is repeated for each vector of a tile, so a heavier one gets its own loop."""

@@ -5,11 +5,7 @@ from collections.abc import Callable, Sequence
 from mobilegemm.compiler.affine import Affine, Axis, dense_axes, locate
 from mobilegemm.compiler.expression import Buffer, Ref
 from mobilegemm.compiler.graph import Nest
-from mobilegemm.compiler.sizes import (
-    Extent,
-    highest,
-    lowest,
-)
+from mobilegemm.compiler.sizes import Extent, highest, lowest
 
 Box = tuple[range, ...]
 """Some places along each axis of a buffer."""

@@ -15,8 +15,8 @@ from mobilegemm.compiler.passes.relocate import aligned, coordinates
 from mobilegemm.compiler.storage import loops_over
 from mobilegemm.compiler.streaming.padding import Padding, find_padding
 from mobilegemm.compiler.streaming.timing import Line, Timing, outputs_follow_time, span
-from mobilegemm.spec.identifiers import Distinct
-from mobilegemm.spec.model import Stream
+from mobilegemm.recipes.model import Stream
+from mobilegemm.user_input.identifiers import Distinct
 
 _NODES_SHOWN = 10
 

@@ -12,8 +12,8 @@ from mobilegemm.compiler.graph import Graph
 from mobilegemm.compiler.operators import signals
 from mobilegemm.compiler.operators.movement import concatenate, pad, pick, reshape
 from mobilegemm.compiler.tensor import FLOAT
-from mobilegemm.spec.checks import Array
-from mobilegemm.spec.model import Stft, shape_text
+from mobilegemm.recipes.model import Stft, shape_text
+from mobilegemm.user_input.arguments import Array
 
 
 def _window(stft: Stft) -> Array:

@@ -10,14 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mobilegemm.codegen.ops.embedding import ROWS, widest_sum
-from mobilegemm.measure.case import Case, Suite, changes, laid_out, title
-from mobilegemm.measure.job import Job, Placed
+from mobilegemm.hardware.isa import Isa
+from mobilegemm.layers.precisions import PRECISIONS
+from mobilegemm.measure.jobs.job import Job, Placed
+from mobilegemm.measure.verifying.case import Case, Suite, changes, laid_out, title
+from mobilegemm.recipes.recipe import Recipe
 from mobilegemm.reference import embedding as reference
 from mobilegemm.reference.expected import Expected
 from mobilegemm.runtime.arrays import element_strides
-from mobilegemm.spec.isa import Isa
-from mobilegemm.spec.precisions import PRECISIONS
-from mobilegemm.spec.recipe import Recipe
 
 
 class Operands(NamedTuple):

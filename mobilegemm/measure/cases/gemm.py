@@ -10,7 +10,10 @@ from typing import Any
 import numpy as np
 
 from mobilegemm.codegen.ops.gemm import F32, F32_SMALL
-from mobilegemm.measure.case import (
+from mobilegemm.hardware.isa import Isa
+from mobilegemm.hardware.tiles import dot_tiles, float_tiles
+from mobilegemm.measure.jobs.job import Job
+from mobilegemm.measure.verifying.case import (
     LAYOUTS,
     Case,
     Suite,
@@ -20,14 +23,11 @@ from mobilegemm.measure.case import (
     product_shape,
     title,
 )
-from mobilegemm.measure.job import Job
+from mobilegemm.recipes.recipe import Recipe
 from mobilegemm.reference import gemm as reference
 from mobilegemm.reference.activations import activate
 from mobilegemm.reference.expected import Expected
 from mobilegemm.reference.qgemm import linear
-from mobilegemm.spec.isa import Isa
-from mobilegemm.spec.recipe import Recipe
-from mobilegemm.spec.tiles import dot_tiles, float_tiles
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,12 @@ from dataclasses import replace
 from typing import Any
 
 from mobilegemm.codegen.ops.recurrent import GRU
-from mobilegemm.measure.case import Case, Suite
+from mobilegemm.hardware.isa import Isa
+from mobilegemm.layers.gru import GruForm
+from mobilegemm.layers.recurrent import Activations
 from mobilegemm.measure.cases.recurrent import FUNCTIONS, Recurrent, benchmarks, driver_checks
-from mobilegemm.spec.gru import GruForm
-from mobilegemm.spec.isa import Isa
-from mobilegemm.spec.recipe import Recipe
-from mobilegemm.spec.recurrent import Activations
+from mobilegemm.measure.verifying.case import Case, Suite
+from mobilegemm.recipes.recipe import Recipe
 
 
 def _both_resets(inputs: int, hidden: int, **fields: Any) -> list[GruForm]:

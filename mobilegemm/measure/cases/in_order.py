@@ -6,13 +6,13 @@ from typing import Any
 from mobilegemm.codegen.arm.assembly import Loops, byte_loops, float_loops
 from mobilegemm.codegen.byte_kernels import I8
 from mobilegemm.codegen.ops.gemm import F32
-from mobilegemm.measure.case import Case, Suite
+from mobilegemm.hardware.byte_tiles import byte_tiles
+from mobilegemm.hardware.isa import Isa
+from mobilegemm.hardware.tiles import Tile, float_tiles
 from mobilegemm.measure.cases.gemm import Gemm, Linear
 from mobilegemm.measure.cases.qgemm import QLinear
-from mobilegemm.spec.byte_tiles import byte_tiles
-from mobilegemm.spec.isa import Isa
-from mobilegemm.spec.recipe import Recipe
-from mobilegemm.spec.tiles import Tile, float_tiles
+from mobilegemm.measure.verifying.case import Case, Suite
+from mobilegemm.recipes.recipe import Recipe
 
 
 def _forced(loops: dict[Tile, Loops]) -> Iterator[tuple[Tile, int, str, dict[str, Any]]]:

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from mobilegemm.codegen.ops.recurrent import LSTM
-from mobilegemm.measure.case import Case, Suite
+from mobilegemm.hardware.isa import Isa
+from mobilegemm.layers.lstm import LstmForm
+from mobilegemm.layers.recurrent import Activations
 from mobilegemm.measure.cases.recurrent import FUNCTIONS, Recurrent, benchmarks, driver_checks
-from mobilegemm.spec.isa import Isa
-from mobilegemm.spec.lstm import LstmForm
-from mobilegemm.spec.recipe import Recipe
-from mobilegemm.spec.recurrent import Activations
+from mobilegemm.measure.verifying.case import Case, Suite
+from mobilegemm.recipes.recipe import Recipe
 
 
 def _kernel_checks(isa: Isa) -> Iterator[Case]:

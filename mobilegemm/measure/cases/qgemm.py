@@ -11,16 +11,23 @@ from numpy.typing import NDArray
 from mobilegemm.codegen.byte_kernels import I8
 from mobilegemm.codegen.ops.gemm import F16
 from mobilegemm.codegen.ops.qgemm import Q8
-from mobilegemm.measure.case import LAYOUTS, Case, Suite, laid_out, matrix_strides, product_shape
+from mobilegemm.hardware.byte_tiles import byte_tiles
+from mobilegemm.hardware.isa import Isa
+from mobilegemm.hardware.tiles import Tile, half_tiles
+from mobilegemm.layers.requant import Requant, ScaleRequant, ShiftRequant, type_constant
 from mobilegemm.measure.cases.gemm import Linear, Product
-from mobilegemm.measure.job import Job
+from mobilegemm.measure.jobs.job import Job
+from mobilegemm.measure.verifying.case import (
+    LAYOUTS,
+    Case,
+    Suite,
+    laid_out,
+    matrix_strides,
+    product_shape,
+)
+from mobilegemm.recipes.recipe import Recipe
 from mobilegemm.reference import qgemm as reference
 from mobilegemm.reference.expected import Expected
-from mobilegemm.spec.byte_tiles import byte_tiles
-from mobilegemm.spec.isa import Isa
-from mobilegemm.spec.recipe import Recipe
-from mobilegemm.spec.requant import Requant, ScaleRequant, ShiftRequant, type_constant
-from mobilegemm.spec.tiles import Tile, half_tiles
 
 _FILLER = 85
 _INT32 = np.iinfo(np.int32)

@@ -12,18 +12,18 @@ from numpy.typing import NDArray
 from mobilegemm.codegen.byte_kernels import I8
 from mobilegemm.codegen.operation import Family
 from mobilegemm.codegen.ops.gemm import F16
-from mobilegemm.measure.case import LAYOUTS, Case, Suite, changes, laid_out, title
-from mobilegemm.measure.job import Job
+from mobilegemm.hardware.isa import Isa
+from mobilegemm.hardware.peaks import Arithmetic
+from mobilegemm.layers.gru import GruForm
+from mobilegemm.layers.lstm import LstmForm
+from mobilegemm.layers.recurrent import DIRECTIONS, Activation, Form, Weights
+from mobilegemm.layers.recurrent_fields import weight_fields
+from mobilegemm.measure.jobs.job import Job
+from mobilegemm.measure.verifying.case import LAYOUTS, Case, Suite, changes, laid_out, title
+from mobilegemm.recipes.recipe import Recipe
 from mobilegemm.reference import gru, lstm
 from mobilegemm.reference.recurrent import as_computed
 from mobilegemm.runtime.arrays import element_strides
-from mobilegemm.spec.gru import GruForm
-from mobilegemm.spec.isa import Isa
-from mobilegemm.spec.lstm import LstmForm
-from mobilegemm.spec.peaks import Arithmetic
-from mobilegemm.spec.recipe import Recipe
-from mobilegemm.spec.recurrent import DIRECTIONS, Activation, Form, Weights
-from mobilegemm.spec.recurrent_fields import weight_fields
 
 FUNCTIONS = [
     *map(Activation, ("sigmoid", "tanh", "relu", "identity")),

@@ -11,19 +11,16 @@ import numpy as np
 
 from mobilegemm.codegen.model.interface import Port, Signature, library_interface
 from mobilegemm.compiler.model import read_model
-from mobilegemm.compiler.sizes import (
-    evaluated,
-    fixed,
-)
-from mobilegemm.measure.case import Case
-from mobilegemm.measure.job import Job, Pointer
+from mobilegemm.compiler.sizes import evaluated, fixed
+from mobilegemm.measure.jobs.job import Job, Pointer
 from mobilegemm.measure.model.data import drawn_frames, given_frames, sizes_of
 from mobilegemm.measure.model.expected import calls_in_file, expected_outputs
 from mobilegemm.measure.model.oracle import Frame, Oracle
+from mobilegemm.measure.verifying.case import Case
+from mobilegemm.recipes.model import ModelFile
+from mobilegemm.recipes.recipe import Options
 from mobilegemm.reference.expected import Expected
-from mobilegemm.spec.checks import Array
-from mobilegemm.spec.model import ModelFile
-from mobilegemm.spec.recipe import Options
+from mobilegemm.user_input.arguments import Array
 
 _USUAL_FRAMES, _FRAMES_WITHOUT_STATE, _SIZES_DRAWN = 100, 3, 24
 _FILLERS: dict[str, Any] = {"f": np.nan, "b": False}

@@ -8,15 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from mobilegemm.codegen.model.interface import Port, Signature
-from mobilegemm.compiler.sizes import (
-    evaluated,
-    varies,
-)
+from mobilegemm.compiler.sizes import evaluated, varies
 from mobilegemm.errors import InputError
 from mobilegemm.measure.model.expected import calls_in_file, expected_outputs
 from mobilegemm.measure.model.oracle import Frame, Oracle, OracleError
-from mobilegemm.spec.checks import Array
-from mobilegemm.spec.model import ModelFile
+from mobilegemm.recipes.model import ModelFile
+from mobilegemm.user_input.arguments import Array
 
 MOST_DATA_BYTES = 1 << 30
 _ID_BOUNDS = [2**power for power in range(20, 0, -1)]

@@ -18,12 +18,12 @@ from mobilegemm.compiler.frontends.onnx.file import OnnxFile
 from mobilegemm.compiler.frontends.onnx.walk import node_name
 from mobilegemm.compiler.model import read_model
 from mobilegemm.errors import InputError
-from mobilegemm.measure.job import Settings
+from mobilegemm.measure.jobs.job import Settings
+from mobilegemm.measure.jobs.runner import Runner, open_runner
 from mobilegemm.measure.model.cases import ModelCheck
 from mobilegemm.measure.model.expected import as_spectra, calls_in_file, whole_signal
 from mobilegemm.measure.model.oracle import Frame, Oracle
-from mobilegemm.measure.runner import Runner, open_runner
-from mobilegemm.spec.model import ModelFile
+from mobilegemm.recipes.model import ModelFile
 from mobilegemm.toolchain.build import build
 
 _BATCH = 150

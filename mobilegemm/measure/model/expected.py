@@ -8,9 +8,9 @@ from mobilegemm.codegen.model.interface import Port, Signature
 from mobilegemm.compiler.model import read_model
 from mobilegemm.compiler.sizes import fixed
 from mobilegemm.measure.model.oracle import Frame, Oracle
+from mobilegemm.recipes.model import ModelFile
 from mobilegemm.reference import spectra
-from mobilegemm.spec.checks import Array
-from mobilegemm.spec.model import ModelFile
+from mobilegemm.user_input.arguments import Array
 
 
 def _offline_shapes(file: ModelFile) -> dict[str, tuple[int, ...]]:

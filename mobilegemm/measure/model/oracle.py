@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from mobilegemm.errors import RunError
-from mobilegemm.spec.checks import Array
-from mobilegemm.spec.model import ModelFile
+from mobilegemm.recipes.model import ModelFile
+from mobilegemm.user_input.arguments import Array
 
 Frame = dict[str, Array]
 """The arrays of one call, by name."""

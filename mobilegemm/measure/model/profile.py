@@ -3,10 +3,10 @@
 import statistics
 
 from mobilegemm.codegen.ops.model import model_code
-from mobilegemm.measure.job import Job, Pointer, Settings
+from mobilegemm.measure.jobs.job import Job, Pointer, Settings
+from mobilegemm.measure.jobs.runner import Runner
 from mobilegemm.measure.model.cases import ModelCheck
-from mobilegemm.measure.results import StepResult
-from mobilegemm.measure.runner import Runner
+from mobilegemm.measure.timing.results import StepResult
 
 _SAMPLES, _SAMPLE_NS = 15, 100_000
 

@@ -7,9 +7,9 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+from mobilegemm.hardware.opencl import Gpu
 from mobilegemm.runtime.library import Handle, Library, default_library
 from mobilegemm.runtime.native import check, host_api, struct
-from mobilegemm.spec.opencl import Gpu
 from mobilegemm.toolchain.cache import cache_folder
 from mobilegemm.toolchain.host import host_library
 

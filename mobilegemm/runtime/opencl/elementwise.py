@@ -7,6 +7,7 @@ from functools import cache
 import numpy as np
 
 from mobilegemm.codegen.elementwise import evaluate_source
+from mobilegemm.layers.expression import Expression
 from mobilegemm.runtime.elementwise_rules import broadcast_shape, checked_operand
 from mobilegemm.runtime.library import Handle
 from mobilegemm.runtime.native import struct
@@ -19,7 +20,6 @@ from mobilegemm.runtime.opencl.tensor import (
     checked_tensor,
     device_among,
 )
-from mobilegemm.spec.expression import Expression
 
 
 @cache

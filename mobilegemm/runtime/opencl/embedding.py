@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from mobilegemm.layers.precisions import ELEMENTS
 from mobilegemm.reference.embedding import Table
 from mobilegemm.runtime import arrays
 from mobilegemm.runtime.arrays import Array
@@ -13,7 +14,6 @@ from mobilegemm.runtime.layer import choice, constant
 from mobilegemm.runtime.native import struct
 from mobilegemm.runtime.opencl.device import Provider, device_of
 from mobilegemm.runtime.opencl.tensor import Tensor, checked_output, on_host
-from mobilegemm.spec.precisions import ELEMENTS
 
 
 def _list(values: Array, from_end: bool = False) -> Any:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from mobilegemm.layers.requant import integer, type_constant
 from mobilegemm.runtime import arrays
 from mobilegemm.runtime.arrays import Array
 from mobilegemm.runtime.native import filled
@@ -19,7 +20,6 @@ from mobilegemm.runtime.opencl.tensor import (
     device_among,
 )
 from mobilegemm.runtime.qgemm_rules import BYTES, explaining_overflow, output_type, zero_points
-from mobilegemm.spec.requant import integer, type_constant
 
 
 def _stacks(depth: int, *operands: tuple[Tensor, Array]) -> Iterator[list[Any]]:

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from mobilegemm.layers.recurrent import Form
 from mobilegemm.runtime import arrays
 from mobilegemm.runtime import recurrent_rules as rules
 from mobilegemm.runtime.native import struct
 from mobilegemm.runtime.opencl.device import Provider, device_of
 from mobilegemm.runtime.opencl.tensor import Tensor, apart, checked_output, checked_tensor, on_host
-from mobilegemm.spec.recurrent import Form
 
 
 def _fields(views: dict[str, Tensor], *names: str) -> dict[str, Any]:

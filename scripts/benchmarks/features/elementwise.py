@@ -8,7 +8,7 @@ import numpy as np
 import mobilegemm as mg
 from benchmarks import draw
 from benchmarks.harness import Contender, Report
-from mobilegemm.measure.case import laid_out
+from mobilegemm.measure.verifying.case import laid_out
 from mobilegemm.reference.expected import Expected
 
 SHAPE = (72, 53, 97)

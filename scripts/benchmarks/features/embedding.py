@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 import mobilegemm as mg
 from benchmarks import draw
 from benchmarks.harness import Contender, Report
-from mobilegemm.measure.case import laid_out
+from mobilegemm.measure.verifying.case import laid_out
 from mobilegemm.reference import embedding as reference
 
 TABLES = ((30000, 256), (10000, 64), (20000, 100))

@@ -11,10 +11,10 @@ import numpy as np
 from benchmarks import draw
 from benchmarks.features.gemm import normal
 from benchmarks.harness import Report, best_times
-from mobilegemm.measure.case import laid_out
+from mobilegemm.hardware.target import host_target
+from mobilegemm.measure.verifying.case import laid_out
+from mobilegemm.recipes.recipe import Recipe
 from mobilegemm.reference import gemm as reference
-from mobilegemm.spec.recipe import Recipe
-from mobilegemm.spec.target import host_target
 from mobilegemm.toolchain.build import build
 
 CHECKING = 50e-9

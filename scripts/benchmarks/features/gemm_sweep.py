@@ -3,7 +3,7 @@
 from benchmarks import draw
 from benchmarks.features.gemm import compare_gemm, compare_linear, normal
 from benchmarks.harness import Report
-from mobilegemm.measure.case import laid_out
+from mobilegemm.measure.verifying.case import laid_out
 
 
 def gemm_sweep(report: Report) -> None:

@@ -15,7 +15,7 @@ from onnx import helper
 import mobilegemm as mg
 from benchmarks.features.gemm import normal
 from benchmarks.harness import Report, pin
-from mobilegemm.spec.target import ANDROID_ABIS
+from mobilegemm.hardware.target import ANDROID_ABIS
 
 FIRST_CALL = "import numpy as np, mobilegemm as mg; a = np.ones((8, 8), 'f'); mg.gemm(a, a)"
 # A child starts with its parent's peak memory, so a small process stands between.

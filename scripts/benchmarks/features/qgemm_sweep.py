@@ -10,10 +10,10 @@ from benchmarks import draw, peers
 from benchmarks.features.gemm import normal
 from benchmarks.features.qgemm import Array, compare_qlinear, uniform
 from benchmarks.harness import Contender, Report, best_times
-from mobilegemm.measure.case import laid_out
+from mobilegemm.layers.precisions import quantize_rows
+from mobilegemm.measure.verifying.case import laid_out
 from mobilegemm.reference import qgemm as reference
 from mobilegemm.reference.expected import Expected
-from mobilegemm.spec.precisions import quantize_rows
 
 
 def qlinear_sweep(report: Report) -> None:

@@ -10,13 +10,13 @@ import mobilegemm as mg
 from benchmarks import recurrent_peers
 from benchmarks.features.gemm import normal
 from benchmarks.harness import Contender, Report, best_times
+from mobilegemm.layers.gru import GruForm, GruWeights
+from mobilegemm.layers.lstm import LstmForm, LstmWeights
+from mobilegemm.layers.recurrent import Form
 from mobilegemm.reference.expected import Expected
 from mobilegemm.reference.gru import GRU
 from mobilegemm.reference.lstm import LSTM
 from mobilegemm.reference.recurrent import exact
-from mobilegemm.spec.gru import GruForm, GruWeights
-from mobilegemm.spec.lstm import LstmForm, LstmWeights
-from mobilegemm.spec.recurrent import Form
 
 SHAPES = (
     (1, 1, 64, 64),

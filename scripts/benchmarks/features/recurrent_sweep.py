@@ -17,9 +17,9 @@ from benchmarks.features.recurrent import (
     random_weights,
 )
 from benchmarks.harness import Contender, Report, best_times
-from mobilegemm.measure.case import laid_out
-from mobilegemm.spec.gru import GruForm
-from mobilegemm.spec.lstm import LstmForm
+from mobilegemm.layers.gru import GruForm
+from mobilegemm.layers.lstm import LstmForm
+from mobilegemm.measure.verifying.case import laid_out
 
 _MOST_WORK = 1 << 26
 

@@ -17,15 +17,15 @@ from pathlib import Path
 
 from benchmarks.harness import Report
 from mobilegemm.devices.local import Host
-from mobilegemm.measure.cpu_space import cpu_layers, cpu_space
-from mobilegemm.measure.job import Settings
-from mobilegemm.measure.runner import open_runner
-from mobilegemm.measure.search import spelled
-from mobilegemm.measure.trials import workload_trial
-from mobilegemm.spec.recipe import Options, Recipe
-from mobilegemm.spec.target import host_target, load_target, shipped_targets
-from mobilegemm.spec.tuning import Entry, Tuning, read_tuning
-from mobilegemm.spec.workload_files import load_workload
+from mobilegemm.hardware.target import host_target, load_target, shipped_targets
+from mobilegemm.measure.jobs.job import Settings
+from mobilegemm.measure.jobs.runner import open_runner
+from mobilegemm.measure.tuning.cpu_space import cpu_layers, cpu_space
+from mobilegemm.measure.tuning.search import spelled
+from mobilegemm.measure.tuning.trials import workload_trial
+from mobilegemm.recipes.recipe import Options, Recipe
+from mobilegemm.recipes.tuning import Entry, Tuning, read_tuning
+from mobilegemm.recipes.workload_files import load_workload
 from mobilegemm.toolchain.build import build
 
 POOR = "[cores.generic]\nrows = 1\ndepth = 16\nblock_kb = 2\n"

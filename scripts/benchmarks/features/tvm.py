@@ -6,9 +6,9 @@ import mobilegemm as mg
 from benchmarks.features.gemm import normal
 from benchmarks.harness import Contender, Report
 from benchmarks.shapes import DENSE
+from mobilegemm.hardware.target import host_target
+from mobilegemm.recipes.recipe import Options, Recipe
 from mobilegemm.reference import gemm as reference
-from mobilegemm.spec.recipe import Options, Recipe
-from mobilegemm.spec.target import host_target
 from mobilegemm.toolchain.build import build
 
 

@@ -13,12 +13,12 @@ import numpy as np
 from benchmarks.harness import best_times
 from mobilegemm.compiler.model import read_model
 from mobilegemm.devices.local import Host
-from mobilegemm.measure.runner import open_runner
-from mobilegemm.measure.speed import survey
-from mobilegemm.spec.model import ModelFile, file_digest
-from mobilegemm.spec.recipe import Options, Recipe
-from mobilegemm.spec.target import host_target
-from mobilegemm.spec.workload import Workload
+from mobilegemm.hardware.target import host_target
+from mobilegemm.measure.jobs.runner import open_runner
+from mobilegemm.measure.timing.speed import survey
+from mobilegemm.recipes.model import ModelFile, file_digest
+from mobilegemm.recipes.recipe import Options, Recipe
+from mobilegemm.recipes.workload import Workload
 from mobilegemm.toolchain.build import Build, build
 from mobilegemm.toolchain.cache import cached, digest
 from mobilegemm.toolchain.fingerprint import fingerprint

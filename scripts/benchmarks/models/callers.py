@@ -14,9 +14,9 @@ from benchmarks.models import ours
 from benchmarks.models.runtimes import Trial, in_place
 from mobilegemm.codegen.model import java
 from mobilegemm.codegen.model.interface import library_interface
-from mobilegemm.spec.model import ModelFile
-from mobilegemm.spec.recipe import Options, Recipe
-from mobilegemm.spec.target import host_target
+from mobilegemm.hardware.target import host_target
+from mobilegemm.recipes.model import ModelFile
+from mobilegemm.recipes.recipe import Options, Recipe
 from mobilegemm.toolchain.build import build
 from mobilegemm.toolchain.cache import cached, digest
 

@@ -9,9 +9,9 @@ from typing import Any
 
 import click
 
-from mobilegemm.spec.files import read_toml
-from mobilegemm.spec.model import ModelFile
-from mobilegemm.spec.model_files import listed_models
+from mobilegemm.recipes.model import ModelFile
+from mobilegemm.recipes.model_files import listed_models
+from mobilegemm.user_input.toml import read_toml
 
 _PUBLISHED = Path(__file__).with_name("published.toml")
 

@@ -4,8 +4,8 @@ from functools import partial
 
 import mobilegemm as mg
 from benchmarks.models.runtimes import Call, Trial, in_place
+from mobilegemm.recipes.model import ModelFile
 from mobilegemm.runtime.model import Model
-from mobilegemm.spec.model import ModelFile
 
 
 def compiled(file: ModelFile) -> Model:

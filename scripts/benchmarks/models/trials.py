@@ -14,7 +14,7 @@ import onnx
 
 from benchmarks.models import runtimes
 from benchmarks.models.runtimes import WAYS, Trial
-from mobilegemm.spec.model import ModelFile, file_digest
+from mobilegemm.recipes.model import ModelFile, file_digest
 from mobilegemm.toolchain.cache import cached, digest
 
 _FRAMES = 5

@@ -16,10 +16,10 @@ from mobilegemm.compiler.errors import LimitError, UnsupportedError
 from mobilegemm.compiler.frontends.ports import Port, Ports
 from mobilegemm.compiler.limits import require_size
 from mobilegemm.errors import InputError
-from mobilegemm.spec.checks import Array
-from mobilegemm.spec.foreign_models import refuse_foreign
-from mobilegemm.spec.model import MOST_FILE_BYTES
-from mobilegemm.spec.text import printable
+from mobilegemm.frameworks.foreign_models import refuse_foreign
+from mobilegemm.recipes.model import MOST_FILE_BYTES
+from mobilegemm.user_input.arguments import Array
+from mobilegemm.user_input.terminal import printable
 
 
 def decoded(name: str | bytes) -> str:

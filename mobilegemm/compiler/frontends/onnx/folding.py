@@ -11,7 +11,7 @@ from mobilegemm.compiler.builder import Builder
 from mobilegemm.compiler.errors import UnsupportedError
 from mobilegemm.compiler.frontends.onnx.file import numpy_type
 from mobilegemm.compiler.limits import MOST_WEIGHTS, require_size
-from mobilegemm.spec.checks import Array
+from mobilegemm.user_input.arguments import Array
 
 _STEPS_FOR_EACH_ELEMENT = 16
 """onnx's evaluator is plain Python in places, so its work counts for more."""

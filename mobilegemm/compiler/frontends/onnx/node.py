@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from mobilegemm.spec.checks import Array
+from mobilegemm.user_input.arguments import Array
 
 OLDEST_OPSET, NEWEST_OPSET = 7, 29
 

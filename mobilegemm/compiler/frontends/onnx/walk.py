@@ -26,12 +26,10 @@ from mobilegemm.compiler.frontends.onnx.node import (
     NotConstantError,
 )
 from mobilegemm.compiler.frontends.ports import ModelError, option
-from mobilegemm.compiler.sizes import (
-    fixed,
-)
+from mobilegemm.compiler.sizes import fixed
 from mobilegemm.compiler.tensor import Tensor, Value
 from mobilegemm.discover import modules_in
-from mobilegemm.spec.model import ModelFile
+from mobilegemm.recipes.model import ModelFile
 
 modules_in(lowerings)
 

@@ -10,12 +10,7 @@ from mobilegemm.compiler.expression import position
 from mobilegemm.compiler.frontends.onnx.node import Node, lowers
 from mobilegemm.compiler.limits import MOST_WEIGHTS, require_size
 from mobilegemm.compiler.operators.movement import broadcast, stack
-from mobilegemm.compiler.sizes import (
-    Extent,
-    fixed,
-    larger,
-    varies,
-)
+from mobilegemm.compiler.sizes import Extent, fixed, larger, varies
 from mobilegemm.compiler.tensor import Value
 
 

@@ -13,13 +13,7 @@ from mobilegemm.compiler.frontends.onnx.node import Node, lowers
 from mobilegemm.compiler.functions import Combiner
 from mobilegemm.compiler.limits import MOST_NODES, require_size
 from mobilegemm.compiler.operators import movement as move
-from mobilegemm.compiler.sizes import (
-    broadcast_shapes,
-    fixed,
-    larger,
-    lowest,
-    varies,
-)
+from mobilegemm.compiler.sizes import broadcast_shapes, fixed, larger, lowest, varies
 from mobilegemm.compiler.tensor import Value
 
 _REDUCTIONS: dict[str, Combiner | None] = {

@@ -13,9 +13,7 @@ from mobilegemm.compiler.frontends.onnx.node import Node, lowers
 from mobilegemm.compiler.operators import cells
 from mobilegemm.compiler.operators import elementwise as each
 from mobilegemm.compiler.operators.movement import concatenate, full, pick, transpose
-from mobilegemm.compiler.sizes import (
-    Extent,
-)
+from mobilegemm.compiler.sizes import Extent
 from mobilegemm.compiler.tensor import Value
 
 # Each with the defaults of the alpha and the beta that it takes.

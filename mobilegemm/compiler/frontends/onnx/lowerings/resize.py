@@ -12,15 +12,9 @@ from mobilegemm.compiler.limits import require_size
 from mobilegemm.compiler.operators import movement
 from mobilegemm.compiler.operators.movement import take
 from mobilegemm.compiler.operators.signals import resampled
-from mobilegemm.compiler.sizes import (
-    Extent,
-    Size,
-    combined,
-    fixed,
-    highest,
-)
+from mobilegemm.compiler.sizes import Extent, Size, combined, fixed, highest
 from mobilegemm.compiler.tensor import Value
-from mobilegemm.spec.checks import Array
+from mobilegemm.user_input.arguments import Array
 
 _MOST_TAPS = 256
 _ROUNDINGS = {

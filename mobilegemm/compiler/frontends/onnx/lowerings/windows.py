@@ -11,11 +11,7 @@ from mobilegemm.compiler.frontends.onnx.lowerings.arithmetic import require_floa
 from mobilegemm.compiler.frontends.onnx.node import Node, lowers
 from mobilegemm.compiler.operators import windows
 from mobilegemm.compiler.operators.windows import Window
-from mobilegemm.compiler.sizes import (
-    fixed,
-    larger,
-    smaller,
-)
+from mobilegemm.compiler.sizes import fixed, larger, smaller
 from mobilegemm.compiler.tensor import Value
 
 _PADDINGS = ("", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")

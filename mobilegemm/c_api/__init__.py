@@ -1,0 +1,1 @@
+"""The C API as data, read from the public header."""

@@ -1,0 +1,1 @@
+"""The conventions of PyTorch, Keras, ONNX and others. No framework is imported."""

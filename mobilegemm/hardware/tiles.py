@@ -1,0 +1,86 @@
+"""Which float micro-kernels an instruction set gets."""
+
+from dataclasses import dataclass, replace
+
+from mobilegemm.hardware.vector import FloatVector
+
+PANEL_VECTORS = 2
+"""The width of a panel of packed B."""
+
+
+def _chains(sums: int, vector: FloatVector, most: int) -> int:
+    """How many sets of sums a small tile alternates between, to hide the multiply-add's latency."""
+    chains = 1
+    while chains < most and 2 * chains * sums <= min(vector.in_flight, vector.accumulators):
+        chains *= 2
+    return chains
+
+
+@dataclass(frozen=True)
+class Sums:
+    """A block of accumulators that a kernel keeps in registers."""
+
+    name: str
+    rows: int
+    chains: int
+
+    def sum(self, row: int, column: int, chain: int = 0) -> str:
+        """One accumulator's name in C."""
+        return f"{'stuv'[chain]}{row}_{column}"
+
+
+@dataclass(frozen=True)
+class Tile(Sums):
+    vectors: int
+    width: int
+    unroll: int = 4
+    halves: bool = False
+    """Whether its B is half floats."""
+    settled: bool = False
+    """Whether its multiply-adds must stay in order, lest the compiler load ahead and spill."""
+
+    @property
+    def panels(self) -> int:
+        return -(-self.vectors // PANEL_VECTORS)
+
+    def products(self) -> list[tuple[int, int]]:
+        """Every (row, vector), with the shorter side varying fastest to keep few operands live."""
+        pairs = [(i, j) for i in range(self.rows) for j in range(self.vectors)]
+        return pairs if self.vectors <= self.rows else sorted(pairs, key=lambda pair: pair[::-1])
+
+
+def float_tiles(vector: FloatVector) -> list[Tile]:
+    """For each height, the widths from the widest that fits down to one panel.
+
+    Half a panel is worth its own kernels only where that is eight columns or more.
+    """
+    tiles = []
+    for rows in range(1, vector.rows + 1):
+        for vectors in (8, 4, 2, 1):
+            sums, width = rows * vectors, vectors * vector.lanes
+            if sums <= vector.accumulators and (vectors < 8 or rows == 1) and width >= 8:
+                chains = _chains(sums, vector, most=4)
+                # A step of so many multiply-adds already hides the loop's own instructions.
+                unroll = 1 if sums > 16 else 4
+                # One row's multiply-adds can read B from memory, which settling would prevent.
+                settled = not vector.madd_lane and (rows > 1 or vector.lanes == 4)
+                name = f"f32_gemm_{rows}x{width}"
+                tiles.append(Tile(name, rows, chains, vectors, width, unroll, settled=settled))
+    return tiles
+
+
+def half_tiles(vector: FloatVector) -> list[Tile]:
+    """The float tiles reading half floats."""
+    return [
+        replace(x, name=x.name.replace("f32", "f16"), halves=True, settled=not vector.madd_lane)
+        for x in float_tiles(vector)
+    ]
+
+
+def dot_tiles(vector: FloatVector) -> list[Sums]:
+    """Kernels of four dot products a row. Each row takes five registers, and B at least one."""
+    tallest = min(4, vector.accumulators // 4, (vector.registers - 1) // 5)
+    return [
+        Sums(f"f32_dot_{rows}x4", rows, _chains(4 * rows, vector, most=2))
+        for rows in range(1, tallest + 1)
+    ]

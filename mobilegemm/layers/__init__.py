@@ -1,0 +1,1 @@
+"""The library's layers as data: their weights, precisions and requantization."""

@@ -1,0 +1,1 @@
+"""Calls to a library as data, and running them on any device."""

@@ -1,0 +1,1 @@
+"""Timing cases, and the results."""

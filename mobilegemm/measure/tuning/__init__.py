@@ -1,0 +1,1 @@
+"""Searching for a device's fastest settings."""

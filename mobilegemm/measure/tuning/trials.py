@@ -1,0 +1,91 @@
+"""Checking and timing candidate settings on a workload's layers."""
+
+import statistics
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+
+from mobilegemm.errors import RunError
+from mobilegemm.measure.jobs.job import Job, Settings
+from mobilegemm.measure.jobs.runner import Runner
+from mobilegemm.measure.model.cases import model_checks
+from mobilegemm.measure.tuning.search import Trial
+from mobilegemm.measure.verifying.case import Case
+from mobilegemm.measure.verifying.workload import layer_case
+from mobilegemm.recipes.tuning import Values
+from mobilegemm.recipes.workload import Layer
+
+_SAMPLES, _SAMPLE_NS = 5, 400_000
+_CHECKED_FRAMES = 3
+_ATTEMPTS = 3
+_SMALL_BYTES = 32 << 20
+
+
+def workload_trial(
+    runner: Runner, layers: Sequence[Layer], settings: Callable[[Values], Settings]
+) -> Trial:
+    """A candidate's time is the sum over the layers, each as often as the app calls it."""
+    cases = [layer_case(layer, runner.build.recipe.options) for layer in layers]
+    # Each start of the runner is slow on a phone, so candidates go together if memory allows.
+    together = 4 if sum(layer.cost.bytes for layer in layers) <= _SMALL_BYTES else 1
+    return _trial(runner, cases, [layer.calls for layer in layers], together, settings)
+
+
+def model_trial(runner: Runner, settings: Callable[[Values], Settings]) -> Trial:
+    """A candidate's time is that of one call of each model."""
+    cases = [check.case(_CHECKED_FRAMES) for check in model_checks(runner.build.recipe.options)]
+    return _trial(runner, cases, [1] * len(cases), 4, settings)
+
+
+def _strayed_to(runner: Runner, jobs: Sequence[Job]) -> set[int]:
+    """The CPUs outside the cluster that samples were taken on. Their times are another core's."""
+    found = set[int]()
+    for job in jobs:
+        if not job.settings.gpu and (pinned := runner.cpus(job.settings.threads)):
+            found |= set(job.cpus) - {-1, *pinned}
+    return found
+
+
+def _trial(
+    runner: Runner,
+    cases: Sequence[Case],
+    calls: Sequence[int],
+    together: int,
+    settings: Callable[[Values], Settings],
+) -> Trial:
+    @lru_cache(together)
+    def prepared(values: tuple[tuple[str, int | str], ...]) -> list[Job]:
+        """Kept, since computing the reference takes longer than the run."""
+        return [case.job(runner.api, settings(dict(values))) for case in cases]
+
+    def run_together(candidates: Sequence[Values]) -> list[float | str]:
+        for _ in range(_ATTEMPTS):
+            jobs = [[job.copy() for job in prepared(tuple(sorted(c.items())))] for c in candidates]
+            # Layer by layer, so that the times that get compared are taken close together.
+            ordered = [job for same_layer in zip(*jobs, strict=True) for job in same_layer]
+            for job in ordered:
+                job.time(_SAMPLES, _SAMPLE_NS)
+            problems = dict(zip(ordered, runner.run(ordered), strict=True))
+            if not (strayed := _strayed_to(runner, ordered)):
+                break
+        else:
+            raise RunError(
+                f"cannot tune the {runner.cluster} cores of {runner.device.name}: it ran the work "
+                f"on CPU {min(strayed)}, and may be keeping them switched off. Let it cool and "
+                "turn off its power saving, or choose other cores with --cluster"
+            )
+
+        def result(own: list[Job]) -> float | str:
+            total = 0.0
+            for case, count, job in zip(cases, calls, own, strict=True):
+                if problems[job]:
+                    return f"layer {case.name!r}: {problems[job]}"
+                total += count * statistics.median(job.samples)
+            return total
+
+        return list(map(result, jobs))
+
+    def trial(candidates: Sequence[Values]) -> list[float | str]:
+        groups = (candidates[at : at + together] for at in range(0, len(candidates), together))
+        return [result for group in groups for result in run_together(group)]
+
+    return trial

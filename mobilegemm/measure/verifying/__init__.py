@@ -1,0 +1,1 @@
+"""Cases, and checking them against the reference."""

@@ -1,0 +1,207 @@
+"""A model's file, and the choices that fix what its function takes and gives."""
+
+import hashlib
+import operator
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mobilegemm.errors import InputError
+from mobilegemm.user_input.arguments import Array
+
+MOST_FILE_BYTES = 1 << 30
+
+
+WINDOWS = ("hann", "sqrt-hann", "hamming", "vorbis")
+_MOST_SIZES_IN_A_RANGE, _LONGEST_STFT = 1 << 21, 1 << 16
+
+
+class Stream(NamedTuple):
+    axis: int
+    frames: int = 1
+    """The new ones at each call."""
+
+
+class Stft(NamedTuple):
+    size: int
+    hop: int
+    window: str
+
+
+@dataclass(frozen=True, eq=False)
+class ModelFile:
+    path: Path
+    name: str = ""
+    """What the app calls it. The default is the file's name, without its suffix."""
+    shapes: Mapping[str, tuple[int | range, ...]] = field(default_factory=dict)
+    """A range is a size that each call gives."""
+    constants: Mapping[str, Array] = field(default_factory=dict)
+    states: Mapping[str, str] = field(default_factory=dict)
+    """For each input that the library keeps, the output that feeds it."""
+    stream: Mapping[str, Stream] = field(default_factory=dict)
+    stft: Mapping[str, Stft] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        # A file's name need not be valid Unicode, but the results that quote it must be.
+        name = self.name or self.path.stem.encode(errors="replace").decode()
+        object.__setattr__(self, "name", name)
+        checks = {"shapes": _shape, "constants": _constant, "stream": _stream, "stft": _stft}
+        for key, check in checks.items():
+            object.__setattr__(self, key, {k: check(k, v) for k, v in getattr(self, key).items()})
+        if both := sorted(self.constants.keys() & self.states.keys()):
+            raise InputError(f"input {both[0]!r} can't be both a constant and a state")
+        if both := sorted({*self.constants, *self.states} & {*self.stream, *self.stft}):
+            raise InputError(f"input {both[0]!r} is a constant or a state, so it takes no signal")
+        if self.stream and self.states:
+            raise InputError(
+                "--stream makes the states itself, so it can't go with --state; "
+                "--constant gives a recurrent layer its start"
+            )
+        sizes = (size for shape in self.shapes.values() for size in shape)
+        if self.stream and any(isinstance(size, range) for size in sizes):
+            raise InputError("--stream can't go with a run-time size")
+
+    @property
+    def choices(self) -> str:
+        """Everything but the file's content, as text that tells any two apart."""
+        constants = {key: (x.dtype.str, x.shape, x.tobytes()) for key, x in self.constants.items()}
+        return repr((self.name, self.shapes, constants, dict(self.states), self.stream, self.stft))
+
+
+def file_digest(path: Path) -> str:
+    """Of a model or its data."""
+    try:
+        with path.open("rb") as file:
+            if not path.is_file() or os.fstat(file.fileno()).st_size > MOST_FILE_BYTES:
+                raise InputError(
+                    f"{path} must be a plain file of at most {MOST_FILE_BYTES >> 20} MB"
+                )
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise InputError(f"{path}: cannot read this file: {error.strerror}") from None
+
+
+def _size(name: str, given: Any) -> int | range:
+    size = _parse_size(given) if isinstance(given, str) else given
+    allowed = size if isinstance(size, range) else range(operator.index(size), size + 1)
+    if not allowed or allowed.start < 0 or allowed.step < 0 or allowed.stop > 1 << 31:
+        raise InputError(f"the shape of {name!r} has {shape_text([size])}, which is not a size")
+    if len(allowed) > _MOST_SIZES_IN_A_RANGE:
+        raise InputError(f"a range can hold at most {_MOST_SIZES_IN_A_RANGE:,} sizes")
+    return allowed if len(allowed) > 1 else allowed.start
+
+
+def _shape(name: str, given: Any) -> tuple[int | range, ...]:
+    try:
+        return tuple(
+            _size(name, size) for size in (parse_shape(given) if isinstance(given, str) else given)
+        )
+    except InputError:
+        raise
+    except (TypeError, ValueError):
+        raise InputError(
+            f"the shape of {name!r} is {given!r}, not whole numbers and ranges"
+        ) from None
+
+
+def _fields(given: Any) -> list[Any]:
+    """Of `2`, `(2, 8)` or `"2:8"`."""
+    parts = (
+        given.split(":")
+        if isinstance(given, str)
+        else given
+        if isinstance(given, tuple | list)
+        else [given]
+    )
+    return [
+        int(x) if isinstance(x, str) and x.strip().lstrip("-").isdecimal() else x for x in parts
+    ]
+
+
+def _stream(name: str, given: Any) -> Stream:
+    try:
+        stream = Stream(*map(operator.index, _fields(given)))
+    except TypeError:
+        stream = Stream(0, 0)
+    if stream.frames < 1:
+        raise InputError(
+            f"the stream of {name!r} is {given!r}, not an axis and perhaps a count, as in 2:8"
+        )
+    return stream
+
+
+def _stft(name: str, given: Any) -> Stft:
+    try:
+        size, hop, window = _fields(given)
+        stft = Stft(operator.index(size), operator.index(hop), window)
+    except (TypeError, ValueError):
+        raise InputError(
+            f"the STFT of {name!r} is {given!r}, not a size, hop and window, as in 512:256:hann"
+        ) from None
+    if not 1 <= stft.hop <= stft.size <= _LONGEST_STFT or stft.size < 2:
+        raise InputError(
+            f"an STFT's size must be from 2 to {_LONGEST_STFT}, and its hop from 1 to its size"
+        )
+    if window not in WINDOWS:
+        raise InputError(f"the window is {window!r}, but must be one of {', '.join(WINDOWS)}")
+    return stft
+
+
+def _constant(name: str, given: Any) -> Array:
+    try:
+        value = np.array(given)
+    except ValueError:
+        value = np.array(None)
+    if value.dtype.kind not in "biuf":
+        raise InputError(
+            f"the constant {name!r} is {given!r:.100}, not a number or an array of them"
+        )
+    return value
+
+
+def _parse_size(text: str) -> int | range:
+    first, dots, rest = text.partition("..")
+    last, _, step = rest.partition(":")
+    return range(int(first), int(last) + 1, int(step or 1)) if dots else int(first)
+
+
+def parse_shape(text: str) -> tuple[int | range, ...]:
+    """As in `1,576` or `1..200,1,40`. A range may end in `:STEP`. A scalar's is empty."""
+    sizes = text.strip().strip("()[]").removesuffix(",")
+    try:
+        return tuple(map(_parse_size, sizes.split(","))) if sizes else ()
+    except ValueError:
+        raise InputError(
+            f"{text!r} is not a shape; write its sizes as in 1,576 or 1..200,1,40"
+        ) from None
+
+
+def parse_constant(text: str) -> Array:
+    """As in `16000`, `0.5`, `true` or `1,2,3`."""
+
+    def number(word: str) -> float:
+        truths = {"true": True, "false": False}
+        if word in truths:
+            return truths[word]
+        return int(word) if word.lstrip("+-").isdigit() else float(word)
+
+    try:
+        values = [number(word.strip().lower()) for word in text.split(",")]
+    except ValueError:
+        raise InputError(f"{text!r} is not a number, or numbers with commas between") from None
+    return np.array(values if len(values) > 1 else values[0])
+
+
+def shape_text(shape: Sequence[object]) -> str:
+    """As `parse_shape` reads it."""
+
+    def text(size: object) -> str:
+        if not isinstance(size, range):
+            return str(size)
+        return f"{size.start}..{size.stop - 1}" + f":{size.step}" * (size.step != 1)
+
+    return ",".join(map(text, shape))

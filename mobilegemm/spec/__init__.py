@@ -1,1 +1,0 @@
-"""Frozen descriptions of targets, tiers, kernels and the C API, and their readers."""

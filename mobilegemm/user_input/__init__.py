@@ -1,0 +1,1 @@
+"""Checking what users pass and write, and keeping their text as text."""
