@@ -82,5 +82,6 @@ def _hoisted(nests: list[Nest], loop: Loop, uses: dict[Buffer, list[int]]) -> li
 def hoist(graph: Graph) -> Graph:
     nests, uses = list[Nest](), users(graph.every_nest)
     for within, group in itertools.groupby(graph.nests, lambda nest: nest.within[:1]):
-        nests += _hoisted(list(group), within[0], uses) if within else group
+        body = list(group)
+        nests += _hoisted(body, within[0], uses) if within else body
     return replace(graph, nests=tuple(nests))
