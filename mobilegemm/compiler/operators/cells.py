@@ -12,6 +12,8 @@ from mobilegemm.compiler.operators.scan import reversed_steps, scan
 from mobilegemm.compiler.tensor import TRUTH, Value
 
 Activation = Callable[[Expr], Expr]
+Times = Callable[[Value], Value]
+"""Stands for the weights of one direction, and multiplies by them in a way of its own."""
 
 
 class Cell(Protocol):
@@ -20,9 +22,9 @@ class Cell(Protocol):
         ...
 
 
-def _times(b: Builder, h: Value, weights: Value) -> Value:
+def _times(b: Builder, h: Value, weights: Value | Times) -> Value:
     """`weights` is (directions, outputs, units)."""
-    return contract(b, "dbo", (h, "dbu"), (weights, "dou"))
+    return weights(h) if callable(weights) else contract(b, "dbo", (h, "dbu"), (weights, "dou"))
 
 
 def _plus(b: Builder, x: Value, y: Value) -> Value:
@@ -83,7 +85,7 @@ class Gru:
 class Lstm:
     """Its gates are in the order input, output, forget, candidate."""
 
-    recurrent: Value
+    recurrent: Value | Times
     peepholes: Value
     """(directions, 1, 3 * units), for the first three gates."""
     coupled: bool
@@ -110,11 +112,17 @@ class Lstm:
         return [b.map(lambda c, o, peep: opened(o, peep, c) * self.output(c), c, o, peep_o), c]
 
 
-def project(b: Builder, x: Value, weights: Value, bias: Value, backward: Sequence[bool]) -> Value:
+def project(
+    b: Builder, x: Value, weights: Value | Times, bias: Value, backward: Sequence[bool]
+) -> Value:
     """Takes (frames, batch, inputs) to (steps, directions, batch, gates)."""
     sides = []
     for side, is_backward in enumerate(backward):
-        product = contract(b, "tbo", (x, "tbi"), (pick(b, weights, side), "oi"))
+        product = (
+            weights(x)
+            if callable(weights)
+            else contract(b, "tbo", (x, "tbi"), (pick(b, weights, side), "oi"))
+        )
         sums = _plus(b, product, pick(b, bias, side))
         sides.append(reversed_steps(b, sums) if is_backward else sums)
     return stack(b, sides, 1)

@@ -14,6 +14,7 @@ from mobilegemm.compiler.expression import Expr, as_float, as_integer, call, equ
 from mobilegemm.compiler.operators import products, windows
 from mobilegemm.compiler.operators.elementwise import clamp
 from mobilegemm.compiler.operators.movement import broadcast, pad, pick, reshape
+from mobilegemm.compiler.operators.reductions import reduce
 from mobilegemm.compiler.operators.windows import Window
 from mobilegemm.compiler.sizes import highest, larger
 from mobilegemm.compiler.storage import INT32
@@ -42,8 +43,8 @@ def requantize(b: Builder, sums: Value, factor: Value, zero: Value, dtype: DType
     )
 
 
-def _nearest(steps: Expr, zero: Expr, dtype: DTypeLike) -> Expr:
-    held = np.iinfo(np.dtype(dtype))
+def _nearest(steps: Expr, zero: Expr, dtype: Any) -> Expr:
+    held = np.iinfo(dtype)
     span = held.max - held.min
     return clamp(as_integer(call("round", clamp(steps, -span, span))) + zero, held.min, held.max)
 
@@ -90,15 +91,7 @@ def _less_product(b: Builder, sums: Value, x: Value, y: Value) -> Value:
 
 
 def _summed(b: Builder, x: Value, axis: int) -> Value:
-    """The axis is kept, with a length of 1."""
-    read, axis = b.read(x), axis % x.ndim
-    return b.fold(
-        "add",
-        [1 if n == axis else extent for n, extent in enumerate(x.shape)],
-        [x.shape[axis]],
-        lambda at, k: read(*at[:axis], *k, *at[axis + 1 :]),
-        dtype=INT32,
-    )
+    return reduce(b, "add", [axis], x, dtype=INT32)
 
 
 def matmul(b: Builder, x: Value, x_zero: Value, y: Value, y_zero: Value) -> Value:

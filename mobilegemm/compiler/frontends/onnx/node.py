@@ -6,6 +6,9 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from mobilegemm.compiler.errors import UnsupportedError
+from mobilegemm.compiler.operators.quantized import Quantized
+from mobilegemm.compiler.tensor import Value
 from mobilegemm.user_input.arguments import Array
 
 OLDEST_OPSET, NEWEST_OPSET = 7, 29
@@ -16,6 +19,10 @@ class NotConstantError(Exception):
 
     def __init__(self, index: int) -> None:
         self.index = index
+
+
+class OnlyFoldedError(UnsupportedError):
+    """This form of an operator works only on constants, which onnx evaluates."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +36,8 @@ class Node:
     """Whether each output is named."""
     known: Callable[[Any], Array | None]
     """Gives a value's elements, if they are known at build time."""
+    dequantized: dict[int, tuple[Value, Quantized]]
+    """By their identity, the floats that were made from bytes, with those. All nodes share it."""
 
     def get(self, name: str, default: Any = None) -> Any:
         return self.attributes.get(name, default)
@@ -60,6 +69,8 @@ class Lowering(NamedTuple):
 
 
 LOWERINGS: dict[str, Lowering] = {}
+ON_DEQUANTIZED: dict[str, Callable[[Any, Node], Value | None]] = {}
+"""Tried first. Each gives None unless it can work on the bytes behind its node's operands."""
 F = TypeVar("F", bound=Callable[..., Any])
 
 

@@ -22,8 +22,10 @@ from mobilegemm.compiler.frontends.onnx.node import (
     LOWERINGS,
     NEWEST_OPSET,
     OLDEST_OPSET,
+    ON_DEQUANTIZED,
     Node,
     NotConstantError,
+    OnlyFoldedError,
 )
 from mobilegemm.compiler.frontends.ports import ModelError, option
 from mobilegemm.compiler.sizes import fixed
@@ -76,6 +78,7 @@ class Walk:
         self._options: list[str] = []
         self._origins: dict[int, tuple[Tensor, frozenset[str]]] = {}
         """By a tensor's identity, the model's inputs that it depends on."""
+        self._dequantized: dict[int, Any] = {}
         self._visited = 0
 
     def __call__(self, b: Builder, inputs: dict[str, Value]) -> dict[str, Value]:
@@ -229,20 +232,24 @@ class Walk:
             inner = _Scope(ChainMap(given), opsets, arguments, scope.depth + 1)
             return self._nodes(list(function.node), function.output, inner)
 
-        lowering = None if domain else LOWERINGS.get(proto.op_type)
-        if not lowering and (domain, proto.op_type) != ("", "If"):
+        def folded(refusal: str) -> list[Any]:
             if not all(x is None or isinstance(x, np.ndarray) for x in inputs):
-                raise UnsupportedError("this operator is not supported")
+                raise UnsupportedError(refusal)
             return fold_unlisted(
                 self._b, proto.op_type, domain, attributes, inputs, proto.output, scope.opsets
             )
 
+        operator = f"{domain}.{proto.op_type}" if domain else proto.op_type
+        lowering = LOWERINGS.get(operator)
+        if not lowering and operator != "If":
+            return folded("this operator is not supported")
+
         opset = scope.opsets.get("", 0)
-        if not onnx.defs.has(proto.op_type, min(opset, NEWEST_OPSET)):
+        if not domain and not onnx.defs.has(proto.op_type, min(opset, NEWEST_OPSET)):
             raise UnsupportedError(f"opset {opset} doesn't have it")
         values = {name: self._attribute(a) for name, a in attributes.items()}
         for name, value in values.items():
-            if name not in onnx.defs.get_schema(proto.op_type, opset).attributes:
+            if not domain and name not in onnx.defs.get_schema(proto.op_type, opset).attributes:
                 raise UnsupportedError(
                     f"opset {opset} doesn't give it an attribute {shown(name)!r}"
                 )
@@ -261,13 +268,18 @@ class Walk:
             values,
             [bool(name) for name in proto.output],
             self._b.known,
+            self._dequantized,
         )
         if not lowering:
             return self._graph(
                 node.get("then_branch" if fixed(node.numbers(0))[0] else "else_branch"), scope
             )
         self._b.node = node_name(proto)
-        results = lowering.run(self._b, node, *inputs)
+        results = ON_DEQUANTIZED[operator](self._b, node) if operator in ON_DEQUANTIZED else None
+        try:
+            results = lowering.run(self._b, node, *inputs) if results is None else results
+        except OnlyFoldedError as error:
+            return folded(str(error))
         return list(map(self._settled, results if isinstance(results, tuple) else [results]))
 
     def _settled(self, value: Any) -> Any:

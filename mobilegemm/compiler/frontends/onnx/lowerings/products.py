@@ -22,7 +22,10 @@ def gemm(b: Builder, node: Node, x: Value, y: Value, c: Value | None = None) -> 
     require_floats(x, y)
     x = move_axis(b, x, -1, -2) if node.get("transA") and x.ndim > 1 else x
     y = transpose(b, y, *((1, 0) if node.get("transB") else (0, 1)))
-    product = products.matmul(b, x, y)
+    return finish_gemm(b, node, products.matmul(b, x, y), c)
+
+
+def finish_gemm(b: Builder, node: Node, product: Value, c: Value | None = None) -> Value:
     alpha, beta = node.get("alpha", 1.0), node.get("beta", 1.0)
     if c is None or beta == 0:
         return b.map(lambda p: p * alpha, product)

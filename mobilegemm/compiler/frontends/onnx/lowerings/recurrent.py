@@ -1,6 +1,6 @@
 """GRU, LSTM and RNN."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -63,7 +63,13 @@ def _activations(node: Node, directions: int) -> Iterator[list[_Activation]]:
     return (found[side * len(usual) : (side + 1) * len(usual)] for side in range(directions))
 
 
-def _run(b: Builder, node: Node, sides: slice, functions: list[_Activation]) -> list[Value]:
+def _run(
+    b: Builder,
+    node: Node,
+    sides: slice,
+    functions: list[_Activation],
+    times: Sequence[cells.Times] = (),
+) -> list[Value]:
     """Some of the node's directions, which have the same activations."""
     inputs: list[Any] = [*node.inputs, *[None] * 5]
     x, weights, recurrent, bias, lengths, h, c, peepholes = inputs[:8]
@@ -94,25 +100,36 @@ def _run(b: Builder, node: Node, sides: slice, functions: list[_Activation]) -> 
         cell = cells.Gru(recurrent, later, *functions)
     elif node.operator == "LSTM":
         peepholes = pick(b, own("P", peepholes, 3 * units), slice(None), None)
-        cell = cells.Lstm(recurrent, peepholes, node.get("input_forget", 0), *functions)
+        cell = cells.Lstm(
+            times[1] if times else recurrent, peepholes, node.get("input_forget", 0), *functions
+        )
         start.append(own("initial_c", c, x.shape[1], units))
     else:
         cell = cells.Rnn(recurrent, *functions)
-    projected = cells.project(b, x, own("W", weights, rows, x.shape[2]), input_bias, every[sides])
+    weights = own("W", weights, rows, x.shape[2])
+    projected = cells.project(b, x, times[0] if times else weights, input_bias, every[sides])
     return cells.run(b, cell, projected, start, every[sides], lengths)
 
 
 @lowers("GRU LSTM RNN", direction=_BACKWARD, activations=_FUNCTIONS, layout=(0, 1))
 def recurrent(b: Builder, node: Node, x: Value, *_: Value) -> tuple[Value, ...]:
     require_floats(x)
+    return run_layer(b, node)
+
+
+def run_layer(
+    b: Builder, node: Node, times: Sequence[Sequence[cells.Times]] = ()
+) -> tuple[Value, ...]:
+    """`times` may give each direction of an LSTM its own products, with its input and its state."""
     first, *other = _activations(node, len(_BACKWARD[node.get("direction", "forward")]))
-    if other in ([], [first]):
+    if other in ([], [first]) and not times:
         y, *states = _run(b, node, slice(None), first)
     else:
-        halves = zip(
-            _run(b, node, slice(1), first), _run(b, node, slice(1, 2), other[0]), strict=True
-        )
-        y, *states = (concatenate(b, pair, -3) for pair in halves)
+        halves = [
+            _run(b, node, slice(n, n + 1), functions, times[n] if times else ())
+            for n, functions in enumerate([first, *other])
+        ]
+        y, *states = (concatenate(b, parts, -3) for parts in zip(*halves, strict=True))
     if node.get("layout"):
         return transpose(b, y, 2, 0, 1, 3), *(transpose(b, state, 1, 0, 2) for state in states)
     return y, *states

@@ -14,7 +14,7 @@ from mobilegemm.compiler.operators.windows import Window
 from mobilegemm.compiler.sizes import fixed, larger, smaller
 from mobilegemm.compiler.tensor import Value
 
-_PADDINGS = ("", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
+PADDINGS = ("", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 
 
 def _axes(node: Node, x: Value, kernel: Sequence[int]) -> Iterator[tuple[int, ...]]:
@@ -45,16 +45,24 @@ def _windows(node: Node, x: Value, kernel: Sequence[int]) -> Iterator[tuple[Wind
         )
 
 
-@lowers("Conv", auto_pad=_PADDINGS)
+def sliding_windows(node: Node, x: Value, kernel: Sequence[Any]) -> list[Window]:
+    return [window for window, _ in _windows(node, x, kernel)]
+
+
+@lowers("Conv", auto_pad=PADDINGS)
 def conv(b: Builder, node: Node, x: Value, weight: Value, bias: Value | None = None) -> Value:
     require_floats(x, weight)
-    sliding = [window for window, _ in _windows(node, x, fixed(weight.shape[2:]))]
+    sliding = sliding_windows(node, x, fixed(weight.shape[2:]))
     return windows.convolve(b, x, weight, bias, node.get("group", 1), sliding)
 
 
-@lowers("ConvTranspose", auto_pad=_PADDINGS)
+@lowers("ConvTranspose", auto_pad=PADDINGS)
 def conv_transpose(b: Builder, node: Node, x: Value, weight: Value, bias: Any = None) -> Value:
     require_floats(x, weight)
+    return transposed_sums(b, node, x, weight, bias)
+
+
+def transposed_sums(b: Builder, node: Node, x: Value, weight: Value, bias: Any = None) -> Value:
     rank, mode, sliding = x.ndim - 2, node.get("auto_pad", ""), []
     extras, asked = node.get("output_padding") or [0] * rank, node.get("output_shape", [])[-rank:]
     for axis, (length, taps, stride, dilation, before, after) in enumerate(
@@ -69,9 +77,9 @@ def conv_transpose(b: Builder, node: Node, x: Value, weight: Value, bias: Any = 
     return windows.convolve_transposed(b, x, weight, bias, node.get("group", 1), sliding)
 
 
-@lowers("MaxPool", auto_pad=_PADDINGS)
+@lowers("MaxPool", auto_pad=PADDINGS)
 def max_pool(b: Builder, node: Node, x: Value) -> tuple[Value, ...]:
-    sliding = [window for window, _ in _windows(node, x, node.get("kernel_shape"))]
+    sliding = sliding_windows(node, x, node.get("kernel_shape"))
     largest = windows.pool(b, x, "max", sliding)
     if not node.wants(1):
         return (largest,)
@@ -81,7 +89,7 @@ def max_pool(b: Builder, node: Node, x: Value) -> tuple[Value, ...]:
     return largest, windows.pooled_places(b, x, largest, sliding, numbers)
 
 
-@lowers("AveragePool", auto_pad=_PADDINGS)
+@lowers("AveragePool", auto_pad=PADDINGS)
 def average_pool(b: Builder, node: Node, x: Value) -> Value:
     require_floats(x)
     found = list(_windows(node, x, node.get("kernel_shape")))

@@ -1,0 +1,316 @@
+"""Quantized files, in the three forms that onnxruntime's quantizer writes."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from mobilegemm.compiler.builder import Builder
+from mobilegemm.compiler.expression import as_float
+from mobilegemm.compiler.frontends.onnx.file import numpy_type
+from mobilegemm.compiler.frontends.onnx.lowerings import products, recurrent, windows
+from mobilegemm.compiler.frontends.onnx.node import (
+    LOWERINGS,
+    ON_DEQUANTIZED,
+    Node,
+    OnlyFoldedError,
+    lowers,
+)
+from mobilegemm.compiler.operators import quantized
+from mobilegemm.compiler.operators.movement import broadcast, pick, reshape, take, transpose
+from mobilegemm.compiler.operators.quantized import Quantized
+from mobilegemm.compiler.sizes import fixed
+from mobilegemm.compiler.tensor import FLOAT, Tensor, Value
+
+
+def _microsoft(operators: str) -> str:
+    return " ".join(f"com.microsoft.{name}" for name in operators.split())
+
+
+def _along(b: Builder, x: Value, axis: int, values: Value | None) -> Value:
+    """A scale or a zero that broadcasts against `x`. A zero that is left out is 0."""
+    if values is None:
+        return np.zeros((), x.dtype)
+    if values.size == 1:
+        return reshape(b, values, ())
+    if values.ndim > 1:
+        return values
+    after = x.ndim - 1 - normalize_axis_index(axis, x.ndim)
+    if values.size != x.shape[axis]:
+        raise ValueError(f"it has {values.size} scales or zeros for {x.shape[axis]} elements")
+    return reshape(b, values, (-1, *[1] * after))
+
+
+def _operand(b: Builder, x: Value, scale: Any = None, zero: Any = None, axis: int = 0) -> Quantized:
+    scale = np.ones((), FLOAT) if scale is None else scale
+    return Quantized(x, _along(b, x, axis, scale), _along(b, x, axis, zero))
+
+
+def _quantize(b: Builder, x: Value, scale: Value, zero: Any, dtype: Any, axis: int = 1) -> Value:
+    zero = np.zeros((), dtype) if zero is None else zero
+    return quantized.quantize(b, x, *_operand(b, x, scale, zero, axis)[1:], zero.dtype)
+
+
+def _with_blocks(b: Builder, node: Node, x: Value, values: Any) -> Any:
+    """With a scale or a zero for each element, if the node gives one for each block."""
+    if values is None or not (block := node.get("block_size")):
+        return values
+    axis = normalize_axis_index(node.get("axis", 1), x.ndim)
+    return take(b, values, np.arange(fixed(x.shape)[axis]) // block, axis)
+
+
+def _require_integers(dtype: np.dtype[Any]) -> None:
+    if dtype.kind not in "iu":
+        raise OnlyFoldedError(f"{dtype.name} is supported only for weights")
+
+
+@lowers(f"QuantizeLinear {_microsoft('QuantizeLinear')}")
+def quantize(b: Builder, node: Node, x: Value, scale: Value, zero: Any = None) -> Value:
+    named = numpy_type(node.get("output_dtype")) if node.get("output_dtype") else np.dtype("u1")
+    _require_integers(named if zero is None else zero.dtype)
+    floats = x if x.dtype.kind == "f" else b.map(as_float, x, dtype=FLOAT)
+    scale, zero = (_with_blocks(b, node, x, values) for values in (scale, zero))
+    return _quantize(b, floats, scale, zero, named, node.get("axis", 1))
+
+
+def _remembered(b: Builder, node: Node, x: Quantized) -> Value:
+    floats = quantized.dequantize(b, *x)
+    if x.integers.dtype.itemsize == 1:
+        node.dequantized[id(floats)] = floats, x
+    return floats
+
+
+@lowers(f"DequantizeLinear {_microsoft('DequantizeLinear')}")
+def dequantize(b: Builder, node: Node, x: Value, scale: Value, zero: Any = None) -> Value:
+    _require_integers(x.dtype)
+    scale, zero = (_with_blocks(b, node, x, values) for values in (scale, zero))
+    return _remembered(b, node, _operand(b, x, scale, zero, node.get("axis", 1)))
+
+
+@lowers("DynamicQuantizeLinear")
+def quantize_to_range(b: Builder, node: Node, x: Value) -> tuple[Value, ...]:
+    return tuple(quantized.quantize_to_range(b, x))
+
+
+# ---- Products ----
+
+
+def _scaled(b: Builder, sums: Value, one: Value, other: Value, bias: Any = None) -> Value:
+    """`bias` has the scale of the sums."""
+    if bias is not None:
+        sums = b.map(lambda v, c: v + c, sums, bias)
+    scale = b.map(lambda s, t: s * t, one, other)
+    return b.map(lambda v, s: as_float(v) * s, sums, scale, dtype=FLOAT)
+
+
+def _matmul(b: Builder, x: Quantized, y: Quantized, bias: Any = None) -> Value:
+    sums = quantized.matmul(b, x.integers, x.zero, y.integers, y.zero)
+    return _scaled(b, sums, x.scale, y.scale, bias)
+
+
+def _conv_sums(b: Builder, node: Node, x: Quantized, w: Quantized) -> Value:
+    sliding = windows.sliding_windows(node, x.integers, w.integers.shape[2:])
+    groups = node.get("group", 1)
+    return quantized.convolve(b, x.integers, x.zero, w.integers, w.zero, groups, sliding)
+
+
+def _by_channel(b: Builder, y: Value, values: Value) -> Value:
+    return reshape(b, values, (-1, *[1] * (y.ndim - 2)))
+
+
+def _transposed(b: Builder, x: Quantized, order: Sequence[int]) -> Quantized:
+    def whole(v: Value) -> Value:
+        return reshape(b, v, (*[1] * (len(order) - v.ndim), *v.shape))
+
+    return Quantized(*(transpose(b, whole(v), *order) for v in x))
+
+
+def _gemm_operands(b: Builder, node: Node, x: Quantized, y: Quantized) -> list[Quantized]:
+    pairs = zip((x, y), ("transA", "transB"), strict=True)
+    return [_transposed(b, v, (1, 0) if node.get(name) else (0, 1)) for v, name in pairs]
+
+
+@lowers("MatMulInteger")
+def matmul_integer(
+    b: Builder, node: Node, x: Value, y: Value, x_zero: Any = None, y_zero: Any = None
+) -> Value:
+    return quantized.matmul(b, x, _along(b, x, -2, x_zero), y, _along(b, y, -1, y_zero))
+
+
+@lowers("ConvInteger", auto_pad=windows.PADDINGS)
+def conv_integer(
+    b: Builder, node: Node, x: Value, w: Value, x_zero: Any = None, w_zero: Any = None
+) -> Value:
+    return _conv_sums(b, node, _operand(b, x, None, x_zero), _operand(b, w, None, w_zero))
+
+
+@lowers("QLinearMatMul")
+def linear_matmul(b: Builder, node: Node, *v: Value) -> Value:
+    y = _matmul(b, _operand(b, v[0], v[1], v[2], -2), _operand(b, v[3], v[4], v[5], -1))
+    return _quantize(b, y, v[6], v[7], v[0].dtype)
+
+
+@lowers("QLinearConv", auto_pad=windows.PADDINGS)
+def linear_conv(b: Builder, node: Node, *v: Any) -> Value:
+    x, w, bias = _operand(b, *v[:3]), _operand(b, *v[3:6]), (*v, None)[8]
+    sums = _conv_sums(b, node, x, w)
+    bias = None if bias is None else _by_channel(b, sums, bias)
+    y = _scaled(b, sums, x.scale, _by_channel(b, sums, w.scale), bias)
+    return _quantize(b, y, v[6], v[7], v[0].dtype)
+
+
+@lowers(_microsoft("QGemm"))
+def linear_gemm(b: Builder, node: Node, *v: Any) -> Value:
+    bias, scale, zero = (*v, None, None, None)[6:9]
+    weights = _operand(b, v[3], v[4], v[5], 0 if node.get("transB") else 1)
+    left, right = _gemm_operands(b, node, _operand(b, *v[:3]), weights)
+    y = products.finish_gemm(b, node, _matmul(b, left, right, bias))
+    return y if scale is None else _quantize(b, y, scale, zero, v[0].dtype)
+
+
+def _plus(b: Builder, y: Value, bias: Value | None) -> Value:
+    return y if bias is None else b.map(lambda v, c: v + c, y, bias)
+
+
+@lowers(_microsoft("MatMulIntegerToFloat"))
+def matmul_to_float(b: Builder, node: Node, *v: Any) -> Value:
+    x_scale, y_scale, x_zero, y_zero, bias = (*v, None, None, None)[2:7]
+    operands = _operand(b, v[0], x_scale, x_zero, -2), _operand(b, v[1], y_scale, y_zero, -1)
+    return _plus(b, _matmul(b, *operands), bias)
+
+
+def _dynamic_matmul(b: Builder, y: Quantized, x: Value) -> Value:
+    return _matmul(b, quantized.quantize_to_range(b, x), y)
+
+
+@lowers(_microsoft("DynamicQuantizeMatMul"))
+def dynamic_matmul(b: Builder, node: Node, *v: Any) -> Value:
+    scale, zero, bias = (*v, None, None)[2:5]
+    return _plus(b, _dynamic_matmul(b, _operand(b, v[1], scale, zero, -1), v[0]), bias)
+
+
+@lowers(_microsoft("DynamicQuantizeLSTM"), **LOWERINGS["LSTM"].choices)
+def dynamic_lstm(b: Builder, node: Node, *v: Any) -> tuple[Value, ...]:
+    """Its weights are (directions, inputs, gates). Each direction quantizes its own state."""
+
+    def times(side: int, *weights: Value) -> Callable[[Value], Value]:
+        w, scale, zero = (pick(b, x, side) for x in weights)
+        return partial(_dynamic_matmul, b, _operand(b, w, scale, zero, -1))
+
+    sides = [(times(n, v[1], *v[8:10]), times(n, v[2], *v[10:12])) for n in range(v[1].shape[0])]
+    inputs = [v[0], *(transpose(b, w, 0, 2, 1) for w in v[1:3]), *v[3:8]]
+    return recurrent.run_layer(b, replace(node, operator="LSTM", inputs=inputs), sides)
+
+
+# ---- The other operators on quantized values, which work on the floats that they stand for ----
+
+
+def _on_floats(b: Builder, node: Node, operator: str, *operands: Any) -> Value:
+    """Every three operands are integers, their scale and their zero."""
+    starts = range(0, len(operands), 3)
+    floats = [quantized.dequantize(b, *_operand(b, *operands[n : n + 3])) for n in starts]
+    names = node.attributes.keys() - {"opset", "channels_last"}
+    kept = {name: node.attributes[name] for name in names}
+    plain = replace(
+        node, operator=operator, opset=node.get("opset", 13), inputs=floats, attributes=kept
+    )
+    result: Value = LOWERINGS[operator].run(b, plain, *floats)
+    return result
+
+
+@lowers(
+    _microsoft(
+        "QLinearAdd QLinearMul QLinearSigmoid QLinearLeakyRelu QLinearSoftmax QLinearReduceMean "
+        "QLinearAveragePool QLinearGlobalAveragePool"
+    ),
+    channels_last=[0],
+    auto_pad=windows.PADDINGS,
+)
+def linear(b: Builder, node: Node, *v: Any) -> Value:
+    count = 6 if node.operator in ("QLinearAdd", "QLinearMul") else 3
+    y = _on_floats(b, node, node.operator.removeprefix("QLinear"), *v[:count])
+    return _quantize(b, y, v[count], (*v, None)[count + 1], v[0].dtype)
+
+
+@lowers(_microsoft("QLinearConcat"))
+def linear_concat(b: Builder, node: Node, scale: Value, zero: Value, *v: Value) -> Value:
+    return _quantize(b, _on_floats(b, node, "Concat", *v), scale, zero, v[0].dtype)
+
+
+@lowers(_microsoft("QLinearWhere"))
+def linear_where(b: Builder, node: Node, condition: Value, *v: Any) -> Value:
+    yes, no = (quantized.dequantize(b, *_operand(b, *v[n : n + 3])) for n in (0, 3))
+    return _quantize(b, LOWERINGS["Where"].run(b, node, condition, yes, no), v[6], v[7], v[0].dtype)
+
+
+# ---- Float operators whose operands were just dequantized ----
+
+
+def _sources(node: Node, count: int) -> list[Quantized]:
+    """Of the first inputs, or none unless they all have one."""
+    found = [node.dequantized.get(id(x)) for x in node.inputs[:count]]
+    return [entry[1] for entry in found if entry] if all(found) else []
+
+
+def _varies(x: Quantized, *axes: int) -> bool:
+    """Whether its scale or its zero does, along any of these axes."""
+    rank = x.integers.ndim
+    shapes = [(*[1] * (rank - v.ndim), *v.shape) for v in x[1:]]
+    return any(shape[axis] != 1 for shape in shapes for axis in axes)
+
+
+def _multiplies(x: Quantized, y: Quantized) -> bool:
+    if min(x.integers.ndim, y.integers.ndim) == 1:
+        return not (x.scale.ndim or y.scale.ndim or x.zero.ndim or y.zero.ndim)
+    return not _varies(x, -1) and not _varies(y, -2)
+
+
+def _dequantized_matmul(b: Builder, node: Node) -> Value | None:
+    operands = _sources(node, 2)
+    if operands and node.operator == "Gemm":
+        operands = _gemm_operands(b, node, *operands)
+    if not operands or not _multiplies(*operands):
+        return None
+    y = _matmul(b, operands[0], operands[1])
+    return products.finish_gemm(b, node, y, *node.inputs[2:]) if node.operator == "Gemm" else y
+
+
+def _dequantized_conv(b: Builder, node: Node) -> Value | None:
+    if not (operands := _sources(node, 2)):
+        return None
+    (x, w), bias = operands, (*node.inputs, None)[2]
+    axes, outputs = range(w.integers.ndim), int(node.operator == "ConvTranspose")
+    if _varies(x, *axes) or _varies(w, *(axis for axis in axes if axis != outputs)):
+        return None
+    scale = w.scale
+    if outputs:
+        left, right = (quantized.centred(b, v.integers, v.zero) for v in operands)
+        sums = windows.transposed_sums(b, node, left, right)
+        each = reshape(b, scale, (1, -1))
+        scale = broadcast(b, each, (node.get("group", 1), w.integers.shape[1]))
+    else:
+        sums = _conv_sums(b, node, x, w)
+    y = _scaled(b, sums, x.scale, _by_channel(b, sums, scale))
+    return _plus(b, y, None if bias is None else _by_channel(b, y, bias))
+
+
+def _dequantized_move(b: Builder, node: Node) -> Value | None:
+    """Weights are moved as integers, so that they stay bytes."""
+    for x in _sources(node, 1):
+        rank = x.integers.ndim
+        if node.operator == "Transpose":
+            return _remembered(b, node, _transposed(b, x, node.get("perm", range(rank)[::-1])))
+        if not isinstance(x.integers, Tensor) and not _varies(x, *range(rank)):
+            moved = LOWERINGS[node.operator].run(b, node, x.integers, *node.inputs[1:])
+            return _remembered(b, node, _operand(b, moved, x.scale, x.zero))
+    return None
+
+
+ON_DEQUANTIZED.update(
+    dict.fromkeys(["MatMul", "Gemm"], _dequantized_matmul)
+    | dict.fromkeys(["Conv", "ConvTranspose"], _dequantized_conv)
+    | dict.fromkeys(["Transpose", "Reshape", "Squeeze", "Unsqueeze", "Gather"], _dequantized_move)
+)

@@ -1,0 +1,81 @@
+"""Files from onnxruntime's quantizer."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from onnxruntime import quantization as q
+from support import cli, normal
+
+from compiler.running import assert_close, interpreted, on_every_tier, on_onnxruntime
+from compiler.sketch import Sketch
+from mobilegemm.compiler.model import read_model
+from mobilegemm.recipes.model import ModelFile
+
+FORMS = ("QDQ", "QOperator", "dynamic")
+
+
+def weights(*shape, seed=0):
+    return (normal(*shape, seed=seed) + np.float32(0.2)) * np.float32(0.2)
+
+
+def network():
+    g = Sketch(17)
+    x = g.input("x", normal(1, 6, 9, 8))
+    a = g.add("Relu", g.add("Conv", x, weights(8, 3, 3, 3), weights(8), group=2, pads=[1] * 4))
+    b = g.add("Sigmoid", g.add("Conv", a, weights(8, 1, 3, 3), group=8, pads=[1] * 4))
+    c = g.add("Concat", g.add("Mul", a, b), g.add("LeakyRelu", g.add("Add", a, b)), axis=1)
+    g.add("ConvTranspose", c, weights(16, 3, 2, 2), weights(3), strides=[2, 2], to_="wide")
+    d = g.add("AveragePool", c, kernel_shape=[3, 3], strides=[2, 2])
+    e = g.add("Flatten", g.add("GlobalAveragePool", d))
+    g.add("Softmax", g.add("Gemm", e, weights(10, 16), weights(10), transB=1), to_="scores")
+    rows = g.add("MatMul", g.add("Reshape", d, [4, 2, 24]), weights(24, 21), to_="rows")
+    cell = (weights(2, 48, 21), weights(2, 48, 12), weights(2, 96))
+    g.add("LSTM", rows, *cell, hidden_size=12, direction="bidirectional", to_="steps")
+    g.add("Gather", weights(30, 5), g.input("ids", np.array([3, 29, 0])), to_="words")
+    return g
+
+
+def quantized(folder, form, per_channel=True, signed=True):
+    g, path = network(), folder / "quantized.onnx"
+    source = g.save(folder / "floats.onnx", ["wide", "scores", "rows", "steps", "words"]).path
+    kind = q.QuantType.QInt8 if signed else q.QuantType.QUInt8
+    # Without VNNI, onnxruntime's products with signed weights of 8 bits saturate.
+    narrow = signed and form != "QDQ"
+    options = {"per_channel": per_channel, "weight_type": kind, "reduce_range": narrow}
+    if form == "dynamic":
+        q.quantize_dynamic(source, path, **options)
+    else:
+        calls = iter([g.inputs])
+        reader = SimpleNamespace(get_next=lambda: next(calls, None))
+        q.quantize_static(
+            source, path, reader, q.QuantFormat[form], activation_type=kind, **options
+        )
+    return ModelFile(path), g.inputs
+
+
+@pytest.mark.parametrize("signed", [True, False])
+@pytest.mark.parametrize("per_channel", [True, False])
+@pytest.mark.parametrize("form", FORMS)
+def test_each_form_matches_onnxruntime(tmp_path, form, per_channel, signed):
+    """No value of these inputs lies at a tie, so none may be a step off."""
+    file, inputs = quantized(tmp_path, form, per_channel, signed)
+    assert_close(interpreted(file, inputs), on_onnxruntime(file.path, inputs))
+
+
+@pytest.mark.parametrize("abi, form", [("arm64-v8a", "QDQ"), ("armeabi-v7a", "dynamic")])
+def test_every_tier_matches_onnxruntime(need, tmp_path, form, abi):
+    file, inputs = quantized(tmp_path, form, signed=form == "QDQ")
+    for outputs in on_every_tier(need, abi, file, inputs).values():
+        assert_close(outputs, on_onnxruntime(file.path, inputs))
+
+
+def test_products_of_dequantized_operands_are_on_integers(tmp_path):
+    nests = read_model(quantized(tmp_path, "QDQ")[0]).graph.nests
+    floats = [x for x in nests if x.fold and x.is_product and not x.fold.term.integer]
+    assert 0 < len(floats) <= 3  # the LSTM's, which this form leaves in floats
+
+
+def test_verify_passes_a_quantized_file(tmp_path):
+    file, _ = quantized(tmp_path, "QOperator")
+    assert "passed" in cli("verify", file.path, "--target", "host", "--frames", 20).stdout
