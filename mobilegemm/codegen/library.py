@@ -70,9 +70,15 @@ def library_sources(recipe: Recipe) -> Sources:
     sources.add("core/chip.c", "", ("-Os",))
     sources.add("core/status.c.j2", statuses=whole_api().enums["mg_status"])
     schedules = {isa.name: recipe.schedules(isa) for isa in target.isas}
+    distinct = list(dict.fromkeys(x for by_core in schedules.values() for x in by_core.values()))
     tuned = recipe.options.tuning.for_cpus(target)
     sources.add(
-        "core/tiers.c.j2", target=target, families=families, schedules=schedules, tuned=tuned
+        "core/tiers.c.j2",
+        target=target,
+        families=families,
+        schedules=schedules,
+        distinct=distinct,
+        tuned=tuned,
     )
     for operation in included:
         operation.add_sources(sources, recipe)

@@ -66,7 +66,8 @@ MG_INLINE int select_core(const mg_context *context, bool ask) {
 }
 
 mg_schedule mg_schedule_here(const mg_context *context, int tier, float work) {
-  mg_schedule schedule = mg_tiers[tier].schedules[select_core(context, work >= WORTH_ASKING)];
+  const int core = select_core(context, work >= WORTH_ASKING);
+  mg_schedule schedule = mg_schedules[mg_tiers[tier].schedules[core]];
   if (context->blocking.rows) schedule.blocking.rows = context->blocking.rows;
   if (context->blocking.depth) schedule.blocking.depth = context->blocking.depth;
   if (context->blocking.block_kb) schedule.blocking.block_kb = context->blocking.block_kb;

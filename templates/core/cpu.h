@@ -27,8 +27,11 @@ typedef struct mg_schedule {
 typedef struct mg_tier_entry {
   mg_tier id;
   unsigned features;
-  const mg_schedule *schedules; /* one for each of mg_core_names */
+  const uint16_t *schedules; /* for each of mg_core_names, its place in mg_schedules */
 } mg_tier_entry;
+
+/* Each different one once, since most cores share theirs. */
+extern const mg_schedule mg_schedules[];
 
 /* The target's tiers from oldest to newest, and its cores with "generic" first. */
 extern const mg_tier_entry mg_tiers[];

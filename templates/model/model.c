@@ -86,7 +86,7 @@ static MG_SETUP bool move_block(char *seen, int32_t *kept, const mg_state_loop *
   return true;
 }
 
-static MG_SETUP mg_status move_state(const mg_model *model, int state, char *values, size_t size, direction way) {
+static MG_SETUP MG_NOINLINE mg_status move_state(const mg_model *model, int state, char *values, size_t size, direction way) {
   if (!model || (size && !values)) return MG_ERROR_NULL;
   if (state < 0 || state >= mg_state_count) return MG_ERROR_INDEX;
   const mg_port *port = &mg_states[state];
