@@ -31,6 +31,14 @@
     if (failure != MG_OK) return failure;   \
   } while (0)
 
+/* States what a kernel or a driver asks of its caller. With MG_CHECKED defined, as in the tests, a
+ * false condition stops the program. Otherwise it is only type-checked, and leaves no code. */
+#ifdef MG_CHECKED
+#define MG_ASSERT(condition) ((condition) ? (void)0 : __builtin_trap())
+#else
+#define MG_ASSERT(condition) ((void)sizeof(!(condition)))
+#endif
+
 /* Packed data and scratch start on a cache line. */
 enum { MG_LINE = 64 };
 

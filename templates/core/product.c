@@ -97,6 +97,8 @@ MG_INLINE mg_range next_pass(ptrdiff_t start, ptrdiff_t step, ptrdiff_t end) {
 
 /* The batch is walked inside each block of B, so a broadcast B is packed once and stays cached. */
 static void run_blocks(const plan *p, mg_range matrices, mg_range rows, mg_range columns, char *scratch) {
+  MG_ASSERT(scratch == mg_align(scratch));
+  MG_ASSERT(columns.start % p->product->panel == 0);
   const mg_product *product = p->product;
   const mg_operands *o = &product->operands;
   const mg_range depth = {0, o->shape.k};
@@ -172,6 +174,12 @@ static MG_SETUP ptrdiff_t cut_into_pieces(plan *p, ptrdiff_t wanted, int tile_ro
 }
 
 mg_status mg_product_run(const mg_product *product, const mg_context *context) {
+  MG_ASSERT(context && product->multiply);
+  MG_ASSERT(product->tier >= 0 && product->tier < mg_tier_count);
+  MG_ASSERT(product->operands.shape.m > 0 && product->operands.shape.n > 0);
+  MG_ASSERT(product->operands.shape.batches > 0 && product->operands.shape.planes > 0);
+  MG_ASSERT(product->panel > 0 && !(product->panel & (product->panel - 1)));
+  MG_ASSERT(product->depth_limit >= MG_WHOLE_DEPTH);
   const mg_shape *shape = &product->operands.shape;
   plan p;
   p.product = product;

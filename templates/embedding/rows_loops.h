@@ -7,6 +7,19 @@
 
 #define UNROLLED MG_UNROLL(16)
 
+/* Whether these rows, and those that may be prefetched after them, are all in the table. */
+MG_INLINE bool are_listed(const mg_table *table, const ptrdiff_t *rows, ptrdiff_t count) {
+  for (ptrdiff_t at = 0; count && at < count + MG_ROWS_AHEAD; at++)
+    if (rows[at] < 0 || rows[at] >= table->rows) return false;
+  return count >= 0;
+}
+
+MG_INLINE ptrdiff_t rows_in(const mg_rows_sum *sums, ptrdiff_t count) {
+  ptrdiff_t total = 0;
+  for (ptrdiff_t at = 0; at < count; at++) total += sums[at].count;
+  return total;
+}
+
 /* Widening takes registers too, most of all for halves with no instruction for it, and 32-bit ARM has 16. */
 MG_INLINE int widest_sum(mg_precision precision) {
 #if defined(WIDEN_IN_PAIRS) && defined(__arm__)
@@ -57,6 +70,7 @@ MG_INLINE int lead_for(size_t row_bytes) {
 
 MG_INLINE void copy_rows(const char *table, ptrdiff_t table_stride, const ptrdiff_t *rows, ptrdiff_t count,
                          char *out, ptrdiff_t out_stride, size_t size) {
+  MG_ASSERT(size >= 1 && count >= 0);
   if (size < MG_LINE) {
     const short_rows all = {table, table_stride, rows, count, out, out_stride, size};
     if (size >= 32) copy_short(all, 32);
@@ -148,6 +162,7 @@ MG_INLINE void expand_vectors(float *to, const char *from, int vectors, vf scale
 
 MG_INLINE void expand_rows(const mg_table *given, const ptrdiff_t *rows, ptrdiff_t count, const mg_rows_out *place,
                            mg_precision precision) {
+  MG_ASSERT(are_listed(given, rows, count));
   const mg_table table = *given;
   const mg_rows_out out = *place;
   const ptrdiff_t size = element_size(precision), columns = table.columns;
@@ -241,6 +256,7 @@ MG_INLINE void sum_strided(const mg_table *table, const ptrdiff_t *rows, mg_rows
 
 MG_INLINE void sum_rows(const mg_table *given, const ptrdiff_t *rows, const mg_rows_sum *sums, ptrdiff_t count,
                         const mg_rows_out *place, bool resume, mg_precision precision) {
+  MG_ASSERT(are_listed(given, rows, rows_in(sums, count)));
   const mg_table table = *given;
   const mg_rows_out out = *place;
   const bool dense = is_dense(&table, &out);

@@ -40,6 +40,7 @@ MG_INLINE ptrdiff_t pack_dense(float *to, const float *from, ptrdiff_t row_strid
 
 static void pack(float *to, const float *from, ptrdiff_t row_stride, ptrdiff_t column_stride,
                  ptrdiff_t rows, ptrdiff_t columns, ptrdiff_t width) {
+  MG_ASSERT(width > 0 && width % LANES == 0);
   const bool dense = column_stride == 1 && width == 2 * LANES;
   for (ptrdiff_t panel = dense ? pack_dense(to, from, row_stride, rows, columns) : 0; panel < columns;
        panel += width) {

@@ -191,6 +191,7 @@ MG_INLINE void pack_down(char *panels, uint32_t *terms, uint32_t *totals, ptrdif
 
 static void pack_columns(char *panels, uint32_t *terms, uint32_t *totals, ptrdiff_t steps, const char *b,
                          const mg_strides *strides, ptrdiff_t depth, ptrdiff_t columns, uint32_t flip) {
+  MG_ASSERT(steps >= 1 && depth > 0 && columns >= 0);
   enum { BAND = 16 };
   if (strides->row == 1 && (depth > 1 || strides->column != 1)) {
     pack_down(panels, terms, totals, steps, b, strides->column, depth, columns, flip);

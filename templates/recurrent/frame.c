@@ -39,6 +39,8 @@ size_t mg_stepper_bytes(const mg_stack *stack, ptrdiff_t rows, ptrdiff_t frames)
 void mg_start_stepper(mg_stepper *s, const mg_stack *stack, const mg_cell *cell, ptrdiff_t rows,
                       ptrdiff_t frames, bool steady, const float *first_row, char *scratch,
                       const mg_context *context) {
+  MG_ASSERT(rows > 0 && frames >= 0);
+  MG_ASSERT(scratch == mg_align(scratch));
   const ptrdiff_t hidden = stack->hidden, width = tile_floats(stack);
   const float work = (float)frames * (float)(rows * stack->row_stride) * (float)hidden;
   s->stack = stack;
