@@ -2,8 +2,8 @@
 #include <libxsmm.h>
 #include <mobilegemm.h>
 
-typedef void blas_sgemm(int, int, int, int64_t, int64_t, int64_t, float, const float *, int64_t,
-                        const float *, int64_t, float, float *, int64_t);
+typedef void blas_sgemm(int, int, int, int64_t, int64_t, int64_t, float, const float *, int64_t, const float *, int64_t,
+                        float, float *, int64_t);
 
 typedef struct {
   int64_t transpose_a, transpose_b, m, n, k, lda, ldb, ldc, repeats;
@@ -16,16 +16,16 @@ int with_mobilegemm(const product *p) {
   const mg_context context = {.scratch = scratch, .scratch_size = sizeof scratch};
   int failed = 0;
   for (int64_t left = p->repeats; left--;)
-    failed |= mg_sgemm(p->transpose_a, p->transpose_b, p->m, p->n, p->k, 1, p->a, p->lda, p->b,
-                       p->ldb, 0, p->c, p->ldc, &context);
+    failed |= mg_sgemm(p->transpose_a, p->transpose_b, p->m, p->n, p->k, 1, p->a, p->lda, p->b, p->ldb, 0, p->c, p->ldc,
+                       &context);
   return failed;
 }
 
 int with_openblas(const product *p) {
   enum { ROW_MAJOR = 101, PLAIN = 111 };
   for (int64_t left = p->repeats; left--;)
-    p->openblas(ROW_MAJOR, PLAIN + p->transpose_a, PLAIN + p->transpose_b, p->m, p->n, p->k, 1,
-                p->a, p->lda, p->b, p->ldb, 0, p->c, p->ldc);
+    p->openblas(ROW_MAJOR, PLAIN + p->transpose_a, PLAIN + p->transpose_b, p->m, p->n, p->k, 1, p->a, p->lda, p->b,
+                p->ldb, 0, p->c, p->ldc);
   return 0;
 }
 
@@ -36,8 +36,7 @@ int with_libxsmm(const product *p) {
   const int flags = p->transpose_a ? LIBXSMM_GEMM_FLAG_TRANS_B : 0, prefetch = LIBXSMM_PREFETCH_NONE;
   const float alpha = 1, beta = 0;
   const libxsmm_smmfunction kernel =
-      p->transpose_b ? NULL
-                     : libxsmm_smmdispatch(p->n, p->m, p->k, &lda, &ldb, &ldc, &alpha, &beta, &flags, &prefetch);
+      p->transpose_b ? NULL : libxsmm_smmdispatch(p->n, p->m, p->k, &lda, &ldb, &ldc, &alpha, &beta, &flags, &prefetch);
   for (int64_t left = kernel ? p->repeats : 0; left--;) kernel(p->b, p->a, p->c);
   return !kernel;
 }

@@ -73,8 +73,8 @@ typedef enum mg_pipeline {
 
 /* How a product is cut up and run. In a context, a field left at zero keeps the core's own value. */
 typedef struct mg_blocking {
-  int rows;    /* the tallest tile to use */
-  int depth;   /* the most of K that one pass sums, up to 65536 */
+  int rows;     /* the tallest tile to use */
+  int depth;    /* the most of K that one pass sums, up to 65536 */
   int block_kb; /* how much of B stays in the cache during a pass, up to 65536 */
   mg_pipeline pipeline;
 } mg_blocking;
@@ -83,11 +83,11 @@ typedef struct mg_blocking {
  * no allocation. Calls that run at the same time need different scratch. */
 typedef struct mg_context {
   mg_pool *pool;
-  void *scratch;        /* working memory, of any alignment and content */
-  size_t scratch_size;  /* in bytes */
-  mg_tier tier;         /* use no tier above this; a layer keeps the tier that it was made with */
-  int force_tier;       /* use exactly `tier`, even if the CPU doesn't advertise it */
-  const char *core;     /* use this core's schedule, whichever core runs the call */
+  void *scratch;       /* working memory, of any alignment and content */
+  size_t scratch_size; /* in bytes */
+  mg_tier tier;        /* use no tier above this; a layer keeps the tier that it was made with */
+  int force_tier;      /* use exactly `tier`, even if the CPU doesn't advertise it */
+  const char *core;    /* use this core's schedule, whichever core runs the call */
   mg_blocking blocking;
 } mg_context;
 

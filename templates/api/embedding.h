@@ -26,16 +26,14 @@ typedef struct mg_ids {
 } mg_ids;
 
 /* Row i of `out` becomes row ids[i] of the table. Its strides are in floats. */
-MG_API mg_status mg_embedding_lookup(const mg_table *table, const mg_ids *ids, float *out,
-                                     ptrdiff_t row_stride, ptrdiff_t column_stride,
-                                     const mg_context *context);
+MG_API mg_status mg_embedding_lookup(const mg_table *table, const mg_ids *ids, float *out, ptrdiff_t row_stride,
+                                     ptrdiff_t column_stride, const mg_context *context);
 
 /* Stores `rows` dense rows of floats as a dense table of MG_F16, or of MG_INT8 with `rows` scales.
  * An int8 row that isn't finite gets a scale of NaN. A finite value too large for a half becomes
  * infinite, and then `*fits` is 0 rather than 1. `fits`, and a half table's `scales`, may be null. */
-MG_API mg_status mg_embedding_convert(const float *from, ptrdiff_t rows, ptrdiff_t columns,
-                                      mg_precision precision, void *to, float *scales, int *fits,
-                                      const mg_context *context);
+MG_API mg_status mg_embedding_convert(const float *from, ptrdiff_t rows, ptrdiff_t columns, mg_precision precision,
+                                      void *to, float *scales, int *fits, const mg_context *context);
 
 typedef enum mg_bag_mode { MG_BAG_SUM = 0, MG_BAG_MEAN = 1 } mg_bag_mode;
 
@@ -47,9 +45,8 @@ typedef struct mg_bags {
 } mg_bags;
 
 /* Row i of `out` becomes the sum or mean of the rows in bag i. An empty bag gives zeros. */
-MG_API mg_status mg_embedding_bag(const mg_table *table, const mg_ids *ids, const mg_bags *bags,
-                                  float *out, ptrdiff_t row_stride, ptrdiff_t column_stride,
-                                  const mg_context *context);
+MG_API mg_status mg_embedding_bag(const mg_table *table, const mg_ids *ids, const mg_bags *bags, float *out,
+                                  ptrdiff_t row_stride, ptrdiff_t column_stride, const mg_context *context);
 
 /* Two arrays of any element type, whose axes after the first have the same extents. */
 typedef struct mg_gather_layout {
@@ -61,8 +58,8 @@ typedef struct mg_gather_layout {
 } mg_gather_layout;
 
 /* out[i, ...] = table[ids[i], ...], bit for bit. Neither array needs any alignment. */
-MG_API mg_status mg_embedding_gather(const mg_gather_layout *layout, const void *table,
-                                     const mg_ids *ids, void *out, const mg_context *context);
+MG_API mg_status mg_embedding_gather(const mg_gather_layout *layout, const void *table, const mg_ids *ids, void *out,
+                                     const mg_context *context);
 
 /* Checks ids against a table of so many rows. With MG_ERROR_INDEX, a `position` that isn't null
  * gets that of the first bad id. */

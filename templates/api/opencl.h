@@ -61,7 +61,7 @@ typedef struct mg_cl_context {
   mg_cl_device *device;
   mg_cl_variant variant; /* a layer keeps the storage that it was made with */
   mg_cl_schedule schedule;
-  int wait;              /* return only when the work is done */
+  int wait; /* return only when the work is done */
 } mg_cl_context;
 
 /* ---- OpenCL: memory ---- */
@@ -86,48 +86,40 @@ MG_API mg_status mg_cl_write(const mg_cl_view *to, const void *data, size_t size
 MG_API mg_status mg_cl_read(const mg_cl_view *from, void *data, size_t size);
 
 /* Copies m x n matrices of elements of 1, 2, 4 or 8 bytes. Strides of zero in `from` make it a fill. */
-MG_API mg_status mg_cl_copy(const mg_shape *shape, size_t element_size,
-                            const mg_cl_view *from, const mg_strides *from_strides,
-                            const mg_cl_view *to, const mg_strides *to_strides,
+MG_API mg_status mg_cl_copy(const mg_shape *shape, size_t element_size, const mg_cl_view *from,
+                            const mg_strides *from_strides, const mg_cl_view *to, const mg_strides *to_strides,
                             const mg_cl_context *context);
 
 /* ---- OpenCL: float products ---- */
 
-MG_API mg_status mg_cl_gemm(const mg_shape *shape, float alpha,
-                            const mg_cl_view *a, const mg_strides *a_strides,
-                            const mg_cl_view *b, const mg_strides *b_strides, float beta,
-                            const mg_cl_view *c, const mg_strides *c_strides,
-                            const mg_cl_context *context);
+MG_API mg_status mg_cl_gemm(const mg_shape *shape, float alpha, const mg_cl_view *a, const mg_strides *a_strides,
+                            const mg_cl_view *b, const mg_strides *b_strides, float beta, const mg_cl_view *c,
+                            const mg_strides *c_strides, const mg_cl_context *context);
 
 /* Every layer is made from weights in the host's memory, and runs on the device that made it. */
 typedef struct mg_cl_linear mg_cl_linear;
 
 MG_API mg_status mg_cl_linear_create(const mg_linear_weights *weights, const mg_cl_context *context,
                                      mg_cl_linear **layer);
-MG_API mg_status mg_cl_linear_run_strided(const mg_cl_linear *layer, const mg_shape *shape,
-                                          const mg_cl_view *x, const mg_strides *x_strides,
-                                          const mg_cl_view *y, const mg_strides *y_strides,
+MG_API mg_status mg_cl_linear_run_strided(const mg_cl_linear *layer, const mg_shape *shape, const mg_cl_view *x,
+                                          const mg_strides *x_strides, const mg_cl_view *y, const mg_strides *y_strides,
                                           const mg_cl_context *context);
 MG_API mg_status mg_cl_linear_destroy(mg_cl_linear *layer);
 
 /* ---- OpenCL: quantized products ---- */
 
 /* The quantization's arrays are in the host's memory. Results are the CPU's, bit for bit. */
-MG_API mg_status mg_cl_qgemm(const mg_shape *shape, const mg_quantization *quantization,
-                             const mg_cl_view *a, const mg_strides *a_strides,
-                             const mg_cl_view *b, const mg_strides *b_strides,
-                             const mg_cl_view *c, const mg_strides *c_strides,
-                             const mg_cl_context *context);
+MG_API mg_status mg_cl_qgemm(const mg_shape *shape, const mg_quantization *quantization, const mg_cl_view *a,
+                             const mg_strides *a_strides, const mg_cl_view *b, const mg_strides *b_strides,
+                             const mg_cl_view *c, const mg_strides *c_strides, const mg_cl_context *context);
 
 typedef struct mg_cl_qlinear mg_cl_qlinear;
 
-MG_API mg_status mg_cl_qlinear_create(const mg_qlinear_weights *weights,
-                                      const mg_cl_context *context, mg_cl_qlinear **layer);
-MG_API mg_status mg_cl_qlinear_run_strided(const mg_cl_qlinear *layer, const mg_shape *shape,
-                                           mg_integer a_type,
-                                           const mg_cl_view *a, const mg_strides *a_strides,
-                                           const mg_cl_view *y, const mg_strides *y_strides,
-                                           const mg_cl_context *context);
+MG_API mg_status mg_cl_qlinear_create(const mg_qlinear_weights *weights, const mg_cl_context *context,
+                                      mg_cl_qlinear **layer);
+MG_API mg_status mg_cl_qlinear_run_strided(const mg_cl_qlinear *layer, const mg_shape *shape, mg_integer a_type,
+                                           const mg_cl_view *a, const mg_strides *a_strides, const mg_cl_view *y,
+                                           const mg_strides *y_strides, const mg_cl_context *context);
 MG_API mg_status mg_cl_qlinear_destroy(mg_cl_qlinear *layer);
 
 /* ---- OpenCL: recurrent layers ---- */
@@ -151,15 +143,13 @@ typedef struct mg_cl_sequences {
 } mg_cl_sequences;
 
 /* With MG_INT8 only the weights are quantized, and the arithmetic is float. */
-MG_API mg_status mg_cl_gru_create(const mg_gru_weights *weights, const mg_cl_context *context,
-                                  mg_cl_gru **gru);
+MG_API mg_status mg_cl_gru_create(const mg_gru_weights *weights, const mg_cl_context *context, mg_cl_gru **gru);
 
 /* These queue every frame of every layer without waiting for any. */
 MG_API mg_status mg_cl_gru_run_strided(const mg_cl_gru *gru, const mg_cl_sequences *sequences,
                                        const mg_cl_context *context);
-MG_API mg_status mg_cl_gru_step(const mg_cl_gru *gru, ptrdiff_t batch, const mg_cl_view *x,
-                                const mg_cl_view *state, const mg_cl_view *y,
-                                const mg_cl_context *context);
+MG_API mg_status mg_cl_gru_step(const mg_cl_gru *gru, ptrdiff_t batch, const mg_cl_view *x, const mg_cl_view *state,
+                                const mg_cl_view *y, const mg_cl_context *context);
 MG_API mg_status mg_cl_gru_destroy(mg_cl_gru *gru);
 
 /* mg_lstm_memory, with a null buffer for a null pointer. */
@@ -171,14 +161,11 @@ typedef struct mg_cl_lstm_memory {
 } mg_cl_lstm_memory;
 
 /* The same for an LSTM. */
-MG_API mg_status mg_cl_lstm_create(const mg_lstm_weights *weights, const mg_cl_context *context,
-                                   mg_cl_lstm **lstm);
+MG_API mg_status mg_cl_lstm_create(const mg_lstm_weights *weights, const mg_cl_context *context, mg_cl_lstm **lstm);
 MG_API mg_status mg_cl_lstm_run_strided(const mg_cl_lstm *lstm, const mg_cl_sequences *sequences,
-                                        const mg_cl_lstm_memory *memory,
-                                        const mg_cl_context *context);
-MG_API mg_status mg_cl_lstm_step(const mg_cl_lstm *lstm, ptrdiff_t batch, const mg_cl_view *x,
-                                 const mg_cl_view *h, const mg_cl_view *c, const mg_cl_view *y,
-                                 const mg_cl_context *context);
+                                        const mg_cl_lstm_memory *memory, const mg_cl_context *context);
+MG_API mg_status mg_cl_lstm_step(const mg_cl_lstm *lstm, ptrdiff_t batch, const mg_cl_view *x, const mg_cl_view *h,
+                                 const mg_cl_view *c, const mg_cl_view *y, const mg_cl_context *context);
 MG_API mg_status mg_cl_lstm_destroy(mg_cl_lstm *lstm);
 
 /* ---- OpenCL: embeddings ----
@@ -198,15 +185,13 @@ typedef struct mg_cl_table {
   mg_cl_view scales;
 } mg_cl_table;
 
-MG_API mg_status mg_cl_embedding_lookup(const mg_cl_table *table, const mg_ids *ids,
-                                        const mg_cl_view *out, ptrdiff_t row_stride,
-                                        ptrdiff_t column_stride, const mg_cl_context *context);
+MG_API mg_status mg_cl_embedding_lookup(const mg_cl_table *table, const mg_ids *ids, const mg_cl_view *out,
+                                        ptrdiff_t row_stride, ptrdiff_t column_stride, const mg_cl_context *context);
 MG_API mg_status mg_cl_embedding_bag(const mg_cl_table *table, const mg_ids *ids, const mg_bags *bags,
-                                     const mg_cl_view *out, ptrdiff_t row_stride,
-                                     ptrdiff_t column_stride, const mg_cl_context *context);
-MG_API mg_status mg_cl_embedding_gather(const mg_gather_layout *layout, const mg_cl_view *table,
-                                        const mg_ids *ids, const mg_cl_view *out,
-                                        const mg_cl_context *context);
+                                     const mg_cl_view *out, ptrdiff_t row_stride, ptrdiff_t column_stride,
+                                     const mg_cl_context *context);
+MG_API mg_status mg_cl_embedding_gather(const mg_gather_layout *layout, const mg_cl_view *table, const mg_ids *ids,
+                                        const mg_cl_view *out, const mg_cl_context *context);
 
 /* ---- OpenCL: fused elementwise kernels ---- */
 
@@ -221,11 +206,9 @@ typedef struct mg_cl_input {
 
 /* `source` is OpenCL C that defines `float4 evaluate(float4 x0, ...)`, for 0 to 31 inputs. It may
  * call the functions of activations.h. */
-MG_API mg_status mg_cl_fused_create(const char *source, int inputs, const mg_cl_context *context,
-                                    mg_cl_fused **fused);
+MG_API mg_status mg_cl_fused_create(const char *source, int inputs, const mg_cl_context *context, mg_cl_fused **fused);
 
 /* Computes m x n matrices. An input may be the output, with the same strides. */
-MG_API mg_status mg_cl_fused_run(const mg_cl_fused *fused, const mg_shape *shape,
-                                 const mg_cl_input *inputs, const mg_cl_view *out,
-                                 const mg_strides *out_strides, const mg_cl_context *context);
+MG_API mg_status mg_cl_fused_run(const mg_cl_fused *fused, const mg_shape *shape, const mg_cl_input *inputs,
+                                 const mg_cl_view *out, const mg_strides *out_strides, const mg_cl_context *context);
 MG_API mg_status mg_cl_fused_destroy(mg_cl_fused *fused);

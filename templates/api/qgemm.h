@@ -39,10 +39,9 @@ typedef struct mg_quantization {
 } mg_quantization;
 
 /* Scratch is optional while k is at most 768: the call then takes up to 44 KB of stack. */
-MG_API mg_status mg_qgemm(const mg_shape *shape, const mg_quantization *quantization,
-                          const void *a, const mg_strides *a_strides,
-                          const void *b, const mg_strides *b_strides,
-                          void *c, const mg_strides *c_strides, const mg_context *context);
+MG_API mg_status mg_qgemm(const mg_shape *shape, const mg_quantization *quantization, const void *a,
+                          const mg_strides *a_strides, const void *b, const mg_strides *b_strides, void *c,
+                          const mg_strides *c_strides, const mg_context *context);
 
 /* The scratch with which any quantized product or layer up to this k runs at full speed. */
 MG_API mg_status mg_qgemm_scratch_size(ptrdiff_t k, const mg_context *context, size_t *size);
@@ -53,8 +52,8 @@ MG_API mg_status mg_qgemm_scratch_size(ptrdiff_t k, const mg_context *context, s
 typedef struct mg_qlinear mg_qlinear;
 
 typedef struct mg_qlinear_weights {
-  ptrdiff_t outputs;       /* n */
-  ptrdiff_t inputs;        /* k */
+  ptrdiff_t outputs; /* n */
+  ptrdiff_t inputs;  /* k */
   const void *weight;
   ptrdiff_t output_stride; /* k for a dense n x k matrix */
   ptrdiff_t input_stride;  /* 1 for a dense n x k matrix */
@@ -62,19 +61,17 @@ typedef struct mg_qlinear_weights {
 } mg_qlinear_weights;
 
 /* Packs a copy of the weights and of everything that the quantization points to. */
-MG_API mg_status mg_qlinear_create(const mg_qlinear_weights *weights, const mg_context *context,
-                                   mg_qlinear **layer);
+MG_API mg_status mg_qlinear_create(const mg_qlinear_weights *weights, const mg_context *context, mg_qlinear **layer);
 
 /* Applies the layer to dense rows, of a type that it was made for. Scratch is optional while k is
  * at most MG_MOST_STACK_INPUTS. */
-MG_API mg_status mg_qlinear_run(const mg_qlinear *layer, ptrdiff_t rows, mg_integer a_type,
-                                const void *a, void *y, const mg_context *context);
+MG_API mg_status mg_qlinear_run(const mg_qlinear *layer, ptrdiff_t rows, mg_integer a_type, const void *a, void *y,
+                                const mg_context *context);
 
 /* Applies it to any views. The shape's n and k must be the layer's. */
-MG_API mg_status mg_qlinear_run_strided(const mg_qlinear *layer, const mg_shape *shape,
-                                        mg_integer a_type, const void *a, const mg_strides *a_strides,
-                                        void *y, const mg_strides *y_strides,
-                                        const mg_context *context);
+MG_API mg_status mg_qlinear_run_strided(const mg_qlinear *layer, const mg_shape *shape, mg_integer a_type,
+                                        const void *a, const mg_strides *a_strides, void *y,
+                                        const mg_strides *y_strides, const mg_context *context);
 
 /* Null is allowed. */
 MG_API mg_status mg_qlinear_destroy(mg_qlinear *layer);

@@ -2,9 +2,7 @@
 #ifndef MG_ACTIVATIONS_H
 #define MG_ACTIVATIONS_H
 
-MG_INLINE vf vf_clamp(vf x, float low, float high) {
-  return vf_at_most(vf_at_least(x, vf_all(low)), vf_all(high));
-}
+MG_INLINE vf vf_clamp(vf x, float low, float high) { return vf_at_most(vf_at_least(x, vf_all(low)), vf_all(high)); }
 
 /* x P(x^2) / Q(x^2), a minimax fit on [0, 9] whose own relative error is 2.2e-8. */
 MG_INLINE vf vf_tanh(vf x) {
@@ -23,7 +21,9 @@ MG_INLINE vf vf_tanh(vf x) {
 
 /* e^x = 2^(n - 1) * 2e^r, where x = n ln 2 + r. Halving the power lets one exponent field cover the
  * whole range: the product is 0 below 2e-38, and overflows to infinity where it should. */
-typedef struct { vf power, fraction; } vf_exponential;
+typedef struct {
+  vf power, fraction;
+} vf_exponential;
 
 MG_INLINE vf_exponential vf_exp_parts(vf x) {
   x = vf_clamp(x, -87.4f, 89.0f);

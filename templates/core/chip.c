@@ -19,7 +19,7 @@ static const uint32_t dot_cores[] = {
     0x41D0B0, 0x41D0D0, 0x41D0E0, 0x41D410, 0x41D4B0, 0x41D440, /* A76, A77, A76AE, A78, A78C, X1 */
     0x41D460, 0x41D470, 0x41D4D0, 0x41D480, 0x41D4E0,           /* A510, A710, A715, X2, X3 */
     0x41D0C0, 0x41D400, 0x41D490, 0x41D4F0,                     /* Neoverse N1, V1, N2, V2 */
-    0x48D400, 0x518040, 0x518050, 0x530030, 0x530040, /* Kirin's A76, Kryo 485's two, Exynos M4, M5 */
+    0x48D400, 0x518040, 0x518050, 0x530030, 0x530040,           /* Kirin's A76, Kryo 485's two, Exynos M4, M5 */
 };
 
 typedef struct {

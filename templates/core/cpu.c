@@ -39,8 +39,7 @@ mg_status mg_check_context(const mg_context **context) {
   }
   if (given->scratch_size && !given->scratch) return MG_ERROR_NULL;
   if (given->blocking.rows < 0 || (unsigned)given->blocking.depth > MOST_BLOCKING ||
-      (unsigned)given->blocking.block_kb > MOST_BLOCKING ||
-      (unsigned)given->blocking.pipeline > MG_PIPELINE_A55)
+      (unsigned)given->blocking.block_kb > MOST_BLOCKING || (unsigned)given->blocking.pipeline > MG_PIPELINE_A55)
     return MG_ERROR_VALUE;
   return given->core && find_core(given->core) < 0 ? MG_ERROR_UNSUPPORTED : MG_OK;
 }
@@ -75,9 +74,7 @@ mg_schedule mg_schedule_here(const mg_context *context, int tier, float work) {
   return schedule;
 }
 
-mg_schedule mg_select_schedule(const mg_context *context, int tier) {
-  return mg_schedule_here(context, tier, 0);
-}
+mg_schedule mg_select_schedule(const mg_context *context, int tier) { return mg_schedule_here(context, tier, 0); }
 
 MG_SETUP mg_status mg_core_selected(const mg_context *context, char *name, size_t size) {
   if (!name) return MG_ERROR_NULL;

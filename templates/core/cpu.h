@@ -41,11 +41,15 @@ extern const char mg_core_names[]; /* one after another, which needs no relocati
 /* ARM's implementer and part numbers for each of those cores, ending in a core of 0. Those with
  * MG_ONLY_R0 match only a part's variant 0, and come first. */
 enum { MG_ONLY_R0 = 1 << 20 };
-typedef struct mg_core_id { unsigned id : 21, core : 8; } mg_core_id;
+typedef struct mg_core_id {
+  unsigned id : 21, core : 8;
+} mg_core_id;
 extern const mg_core_id mg_core_ids[];
 
 /* The thread counts that tuning found, by index of tier and core, ending in a count of 0. */
-typedef struct mg_thread_count { unsigned tier : 8, core : 8, threads : 16; } mg_thread_count;
+typedef struct mg_thread_count {
+  unsigned tier : 8, core : 8, threads : 16;
+} mg_thread_count;
 extern const mg_thread_count mg_thread_counts[];
 
 /* Replaces a null context with the default one, and refuses invalid options. */

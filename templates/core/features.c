@@ -20,8 +20,7 @@ unsigned mg_read_features(void) {
   if (if_all(saved, 0x06, 1) && if_all(basic, bit_AVX | bit_FMA | bit_F16C, 1))
     features |= if_all(extended, bit_AVX2, MG_HAS_AVX2);
   if (if_all(saved, 0xE6, 1))
-    features |= if_all(extended, bit_AVX512F | bit_AVX512DQ | bit_AVX512BW | bit_AVX512VL,
-                       MG_HAS_AVX512) |
+    features |= if_all(extended, bit_AVX512F | bit_AVX512DQ | bit_AVX512BW | bit_AVX512VL, MG_HAS_AVX512) |
                 if_all(newer, bit_AVX512VNNI, MG_HAS_VNNI);
   return features;
 }

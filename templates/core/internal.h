@@ -25,10 +25,10 @@
 #endif
 
 /* Returns from the caller if a step fails. */
-#define MG_TRY(step)                        \
-  do {                                      \
-    const mg_status failure = (step);       \
-    if (failure != MG_OK) return failure;   \
+#define MG_TRY(step)                      \
+  do {                                    \
+    const mg_status failure = (step);     \
+    if (failure != MG_OK) return failure; \
   } while (0)
 
 /* States what a kernel or a driver asks of its caller. With MG_CHECKED defined, as in the tests, a
@@ -48,21 +48,17 @@ MG_INLINE size_t mg_magnitude(ptrdiff_t a) { return a < 0 ? -(size_t)a : (size_t
 MG_INLINE ptrdiff_t mg_divide_up(ptrdiff_t a, ptrdiff_t b) { return (a - 1) / b + 1; }
 
 /* `unit` is a power of two. */
-MG_INLINE ptrdiff_t mg_round_up(ptrdiff_t value, ptrdiff_t unit) {
-  return (value + unit - 1) & -unit;
-}
+MG_INLINE ptrdiff_t mg_round_up(ptrdiff_t value, ptrdiff_t unit) { return (value + unit - 1) & -unit; }
 
-MG_INLINE void *mg_align(void *memory) {
-  return (char *)memory + (-(uintptr_t)memory & (MG_LINE - 1));
-}
+MG_INLINE void *mg_align(void *memory) { return (char *)memory + (-(uintptr_t)memory & (MG_LINE - 1)); }
 
 /* The most bytes that one operand may span. It leaves room to round any size up. */
 #define MG_MAX_BYTES (PTRDIFF_MAX - 65536)
 
 /* Adds count * size to *total, and returns false if that passes MG_MAX_BYTES. */
 MG_INLINE bool mg_grow(size_t *total, size_t count, size_t size) {
-  return !__builtin_mul_overflow(count, size, &size) &&
-         !__builtin_add_overflow(*total, size, total) && *total <= MG_MAX_BYTES;
+  return !__builtin_mul_overflow(count, size, &size) && !__builtin_add_overflow(*total, size, total) &&
+         *total <= MG_MAX_BYTES;
 }
 
 #endif

@@ -12,9 +12,8 @@ typedef struct mg_layer_form {
 
 /* Checks a call and, unless it is empty, makes its operands. A layer with no inputs is computed as
  * one with a single input and weight of zero. */
-MG_INLINE mg_status mg_layer_operands(mg_operands *o, const mg_layer_form *layer, const mg_shape *shape,
-                                      const void *x, const mg_strides *x_strides, void *y,
-                                      const mg_strides *y_strides) {
+MG_INLINE mg_status mg_layer_operands(mg_operands *o, const mg_layer_form *layer, const mg_shape *shape, const void *x,
+                                      const mg_strides *x_strides, void *y, const mg_strides *y_strides) {
   static const float zero = 0;
   if (!shape || !x_strides || !y_strides) return MG_ERROR_NULL;
   MG_TRY(mg_check_shape(shape));

@@ -10,9 +10,7 @@ struct mg_pool {
   void *user;
 };
 
-MG_INLINE int mg_threads(const mg_context *context) {
-  return context->pool ? context->pool->threads : 1;
-}
+MG_INLINE int mg_threads(const mg_context *context) { return context->pool ? context->pool->threads : 1; }
 
 /* `worker` is below the count given to mg_parallel, and no two threads have the same one at once. */
 typedef void (*mg_piece)(const void *data, ptrdiff_t piece, int worker);

@@ -12,7 +12,9 @@ int strcmp(const char *left, const char *right);
 #ifdef _WIN32
 
 typedef void *mg_thread;
-typedef struct { void *state; } mg_lock, mg_signal;
+typedef struct {
+  void *state;
+} mg_lock, mg_signal;
 typedef unsigned long mg_thread_result;
 
 unsigned long GetCurrentProcessId(void);
@@ -46,7 +48,9 @@ static inline void mg_thread_join(mg_thread thread) {
 
 typedef void *mg_thread;
 /* Room for a pthread mutex or condition of bionic, glibc, musl or macOS, whose largest is 64 bytes. */
-typedef struct { int64_t state[8]; } mg_lock, mg_signal;
+typedef struct {
+  int64_t state[8];
+} mg_lock, mg_signal;
 typedef void *mg_thread_result;
 
 int getpid(void);

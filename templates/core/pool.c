@@ -8,8 +8,8 @@ enum { MOST_THREADS = 256, POLLS = 2000 };
 
 typedef struct {
   mg_pool pool;
-  int caller;   /* the process whose call is using the team, or 0 */
-  int process;  /* the process in which the threads exist */
+  int caller;  /* the process whose call is using the team, or 0 */
+  int process; /* the process in which the threads exist */
   int started, stopping;
   int unclaimed, unfinished; /* indices of the current task */
   mg_task task;
@@ -56,8 +56,7 @@ static void claim_and_run(team *self) {
   for (int left; (left = LOAD(self->unclaimed)) > 0;) {
     if (!SWAP_IF(self->unclaimed, left, left - 1)) continue;
     self->task(self->data, left - 1);
-    if (__atomic_sub_fetch(&self->unfinished, 1, __ATOMIC_ACQ_REL) == 0)
-      announce(self, &self->finished);
+    if (__atomic_sub_fetch(&self->unfinished, 1, __ATOMIC_ACQ_REL) == 0) announce(self, &self->finished);
   }
 }
 
@@ -77,8 +76,7 @@ static MG_SETUP void start(team *self, int process) {
   mg_lock_init(&self->lock);
   mg_signal_init(&self->posted);
   mg_signal_init(&self->finished);
-  while (self->started < self->pool.threads - 1 &&
-         mg_thread_start(&self->threads[self->started], serve, self))
+  while (self->started < self->pool.threads - 1 && mg_thread_start(&self->threads[self->started], serve, self))
     self->started++;
 }
 

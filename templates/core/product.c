@@ -3,12 +3,14 @@
 
 enum {
   STACK_BYTES = 32 * 1024,
-  DEPTH_UNIT = 16,   /* passes start on a cache line */
-  PIECES_EACH = 4,   /* pieces for each thread, so that fast cores can take more of them */
+  DEPTH_UNIT = 16,     /* passes start on a cache line */
+  PIECES_EACH = 4,     /* pieces for each thread, so that fast cores can take more of them */
   PIECE_WORK = 1 << 18 /* the fewest multiply-adds that repay handing them to another thread */
 };
 
-typedef struct { ptrdiff_t rows, columns, depth; } extent;
+typedef struct {
+  ptrdiff_t rows, columns, depth;
+} extent;
 
 typedef struct {
   const mg_product *product;
@@ -68,15 +70,13 @@ static bool fit_blocks(plan *p, ptrdiff_t room) {
       block->depth = mg_round_up(block->depth / 2, DEPTH_UNIT);
     else if (narrower && (p->b_bytes >= p->a_bytes || !shorter))
       block->columns = mg_round_up(columns / 2, product->panel);
-    else if (shorter)
-      block->rows /= 2;
-    else
-      return false;
+    else if (shorter) block->rows /= 2;
+    else return false;
   }
 }
 
-MG_INLINE ptrdiff_t offset(const mg_strides *strides, ptrdiff_t batch, ptrdiff_t plane,
-                           ptrdiff_t row, ptrdiff_t column) {
+MG_INLINE ptrdiff_t offset(const mg_strides *strides, ptrdiff_t batch, ptrdiff_t plane, ptrdiff_t row,
+                           ptrdiff_t column) {
   return batch * strides->batch + plane * strides->plane + row * strides->row + column * strides->column;
 }
 
@@ -84,7 +84,7 @@ MG_INLINE mg_range next_range(ptrdiff_t start, ptrdiff_t step, ptrdiff_t end) {
   return (mg_range){start, mg_min(step, end - start)};
 }
 
-#define FOR_BLOCKS(range, whole, step, next)                                   \
+#define FOR_BLOCKS(range, whole, step, next)                                    \
   for (range = next(whole.start, step, whole.start + whole.count); range.count; \
        range = next(range.start + range.count, step, whole.start + whole.count))
 
@@ -103,7 +103,9 @@ static void run_blocks(const plan *p, mg_range matrices, mg_range rows, mg_range
   const mg_operands *o = &product->operands;
   const mg_range depth = {0, o->shape.k};
   const ptrdiff_t first_batch = matrices.start ? matrices.start / o->shape.planes : 0;
-  typedef struct { ptrdiff_t offset, rows, depth; } packed;
+  typedef struct {
+    ptrdiff_t offset, rows, depth;
+  } packed;
   packed held = {0, 0, 0}; /* the block of A that is in scratch */
   mg_block block;
   block.packed_a = scratch;
@@ -122,8 +124,8 @@ static void run_blocks(const plan *p, mg_range matrices, mg_range rows, mg_range
         FOR_BLOCKS(block.rows, rows, p->block.rows, next_range) {
           block.a_offset = offset(&o->a_strides, batch, plane, block.rows.start, block.depth.start);
           block.c_offset = offset(&o->c_strides, batch, plane, block.rows.start, block.columns.start);
-          if (packs_a(product) && (block.a_offset != held.offset || block.rows.count != held.rows ||
-                                  block.depth.count != held.depth)) {
+          if (packs_a(product) &&
+              (block.a_offset != held.offset || block.rows.count != held.rows || block.depth.count != held.depth)) {
             product->pack_a(product, &block);
             held = (packed){block.a_offset, block.rows.count, block.depth.count};
           }
@@ -143,10 +145,8 @@ static MG_NOINLINE void run_on_stack(const plan *p, mg_range matrices, mg_range 
 
 MG_INLINE void run_part(const plan *p, mg_range matrices, mg_range rows, mg_range columns, int worker) {
   const ptrdiff_t bytes = p->a_bytes + p->b_bytes;
-  if (bytes && !p->scratch)
-    run_on_stack(p, matrices, rows, columns);
-  else
-    run_blocks(p, matrices, rows, columns, bytes ? p->scratch + worker * bytes : NULL);
+  if (bytes && !p->scratch) run_on_stack(p, matrices, rows, columns);
+  else run_blocks(p, matrices, rows, columns, bytes ? p->scratch + worker * bytes : NULL);
 }
 
 static void run_piece(const void *data, ptrdiff_t piece, int worker) {
@@ -207,17 +207,17 @@ mg_status mg_product_run(const mg_product *product, const mg_context *context) {
     if (!fit_blocks(&p, p.scratch ? (ptrdiff_t)share : STACK_BYTES)) return MG_ERROR_SCRATCH;
   } else if (workers == 1 && p.matrices == 1 && p.block.columns == shape->n && p.block.depth == shape->k) {
     /* Walking the blocks would be a tenth of a small call. */
-    const mg_block whole = {.rows = {0, shape->m}, .columns = {0, shape->n}, .depth = {0, shape->k}, .schedule = p.schedule};
+    const mg_block whole = {
+        .rows = {0, shape->m}, .columns = {0, shape->n}, .depth = {0, shape->k}, .schedule = p.schedule};
     product->multiply(product, &whole);
     return MG_OK;
   }
 
   p.shared = workers > 1;
-  if (workers == 1)
-    run_part(&p, (mg_range){0, p.matrices}, (mg_range){0, shape->m}, (mg_range){0, shape->n}, 0);
+  if (workers == 1) run_part(&p, (mg_range){0, p.matrices}, (mg_range){0, shape->m}, (mg_range){0, shape->n}, 0);
   else
-    mg_parallel(context->pool, workers,
-                cut_into_pieces(&p, wanted, (int)mg_min(blocking.rows, MG_PACKED_ROWS)), run_piece, &p);
+    mg_parallel(context->pool, workers, cut_into_pieces(&p, wanted, (int)mg_min(blocking.rows, MG_PACKED_ROWS)),
+                run_piece, &p);
   return MG_OK;
 }
 

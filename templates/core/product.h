@@ -9,7 +9,9 @@
 #include "cpu.h"
 #include "view.h"
 
-typedef struct mg_range { ptrdiff_t start, count; } mg_range;
+typedef struct mg_range {
+  ptrdiff_t start, count;
+} mg_range;
 
 /* The part of one product that a step works on. */
 typedef struct mg_block {

@@ -15,7 +15,10 @@ MG_INLINE ptrdiff_t mg_stored_size(mg_precision stored) { return stored == MG_F3
 
 MG_INLINE float mg_from_half(uint16_t half) {
   const uint32_t exponent = half >> 10 & 31, fraction = half & 1023u;
-  union { uint32_t bits; float value; } x = {(exponent == 31 ? 255 : exponent + 112) << 23 | fraction << 13};
+  union {
+    uint32_t bits;
+    float value;
+  } x = {(exponent == 31 ? 255 : exponent + 112) << 23 | fraction << 13};
   if (!exponent) x.value = (float)fraction * 0x1p-24f;
   return half >> 15 ? -x.value : x.value;
 }

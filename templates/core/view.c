@@ -4,8 +4,8 @@ MG_INLINE bool reach(size_t *span, ptrdiff_t extent, ptrdiff_t stride) {
   return mg_grow(span, (size_t)extent - 1, mg_magnitude(stride));
 }
 
-mg_status mg_check_input(const void *data, const mg_strides *strides, const mg_shape *shape,
-                         ptrdiff_t rows, ptrdiff_t columns, size_t size) {
+mg_status mg_check_input(const void *data, const mg_strides *strides, const mg_shape *shape, ptrdiff_t rows,
+                         ptrdiff_t columns, size_t size) {
   size_t span = 1, bytes = 0;
   if (!data) return MG_ERROR_NULL;
   /* The usual matrix is so far from the limit that no multiplication is needed. */
@@ -14,25 +14,21 @@ mg_status mg_check_input(const void *data, const mg_strides *strides, const mg_s
   bool fits = mg_max(rows, columns) <= MG_MAX_BYTES && reach(&span, rows, strides->row) &&
               reach(&span, columns, strides->column);
   if ((shape->batches | shape->planes) != 1)
-    fits = fits && reach(&span, shape->batches, strides->batch) &&
-           reach(&span, shape->planes, strides->plane);
+    fits = fits && reach(&span, shape->batches, strides->batch) && reach(&span, shape->planes, strides->plane);
   return fits && mg_grow(&bytes, span, size) ? MG_OK : MG_ERROR_SIZE;
 }
 
-mg_status mg_check_output(const void *data, const mg_strides *strides, const mg_shape *shape,
-                          size_t size) {
+mg_status mg_check_output(const void *data, const mg_strides *strides, const mg_shape *shape, size_t size) {
   MG_TRY(mg_check_input(data, strides, shape, shape->m, shape->n, size));
-  if ((shape->batches | shape->planes) == 1 && strides->column == 1 && strides->row >= shape->n)
-    return MG_OK;
+  if ((shape->batches | shape->planes) == 1 && strides->column == 1 && strides->row >= shape->n) return MG_OK;
   const ptrdiff_t extents[] = {shape->m, shape->n, shape->batches, shape->planes};
-  const size_t steps[] = {mg_magnitude(strides->row), mg_magnitude(strides->column),
-                          mg_magnitude(strides->batch), mg_magnitude(strides->plane)};
+  const size_t steps[] = {mg_magnitude(strides->row), mg_magnitude(strides->column), mg_magnitude(strides->batch),
+                          mg_magnitude(strides->plane)};
   for (int axis = 0; axis < 4; axis++) {
     if (extents[axis] == 1) continue;
     size_t inner = 0;
     for (int other = 0; other < 4; other++)
-      if (other != axis && steps[other] <= steps[axis])
-        inner += (size_t)(extents[other] - 1) * steps[other];
+      if (other != axis && steps[other] <= steps[axis]) inner += (size_t)(extents[other] - 1) * steps[other];
     if (steps[axis] <= inner) return MG_ERROR_STRIDE;
   }
   return MG_OK;
@@ -43,8 +39,7 @@ static void fold_into_rows(mg_operands *o, ptrdiff_t *extent, ptrdiff_t a_step, 
   if (m == 1) {
     o->a_strides.row = a_step;
     o->c_strides.row = c_step;
-  } else if ((size_t)a_step != m * (size_t)o->a_strides.row ||
-             (size_t)c_step != m * (size_t)o->c_strides.row) {
+  } else if ((size_t)a_step != m * (size_t)o->a_strides.row || (size_t)c_step != m * (size_t)o->c_strides.row) {
     return;
   }
   o->shape.m *= *extent;

@@ -22,12 +22,11 @@ MG_INLINE bool mg_is_empty(const mg_shape *shape) {
 
 /* Checks a stack of rows x columns matrices, of `size` bytes an element, whose batch axes are the
  * shape's. No extent may be zero. */
-mg_status mg_check_input(const void *data, const mg_strides *strides, const mg_shape *shape,
-                         ptrdiff_t rows, ptrdiff_t columns, size_t size);
+mg_status mg_check_input(const void *data, const mg_strides *strides, const mg_shape *shape, ptrdiff_t rows,
+                         ptrdiff_t columns, size_t size);
 
 /* Checks the same of a product's output, and that its elements are distinct. */
-mg_status mg_check_output(const void *data, const mg_strides *strides, const mg_shape *shape,
-                          size_t size);
+mg_status mg_check_output(const void *data, const mg_strides *strides, const mg_shape *shape, size_t size);
 
 /* Turns batch axes over which B is broadcast into more rows where the strides allow it, and gives
  * each matrix axis of extent 1 a stride of 1, so that it counts as dense. */

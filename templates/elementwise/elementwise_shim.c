@@ -12,7 +12,7 @@ typedef struct {
   mg_elementwise_kernel *kernel;
   int count; /* of operands, with the output last */
   array operands[MOST_ARGUMENTS];
-  int rank;  /* of the loops, innermost first */
+  int rank; /* of the loops, innermost first */
   int axes[MOST_AXES];
   ptrdiff_t extents[MOST_AXES];
   float elements;
@@ -77,9 +77,9 @@ static void run_range(const void *data, ptrdiff_t first, ptrdiff_t end) {
   const call *c = data;
   mg_plane planes[MOST_ARGUMENTS];
   for (int operand = 0; operand < c->count; operand++)
-    planes[operand] = (mg_plane){(float *)c->operands[operand].data,
-                                 c->rank > 1 ? stride_along(c, operand, c->axes[1]) : 0,
-                                 c->rank > 0 ? stride_along(c, operand, c->axes[0]) : 0};
+    planes[operand] =
+        (mg_plane){(float *)c->operands[operand].data, c->rank > 1 ? stride_along(c, operand, c->axes[1]) : 0,
+                   c->rank > 0 ? stride_along(c, operand, c->axes[0]) : 0};
   walk(c, c->rank - 1, first, end, planes);
 }
 
@@ -116,8 +116,7 @@ static bool is_safe(const call *c) {
 }
 
 /* As in NumPy, a new output has the axis order of the first input that is as large. */
-static PyObject *new_output(call *c, PyObject *const *arguments, int rank, const ptrdiff_t *shape,
-                            mg_status *status) {
+static PyObject *new_output(call *c, PyObject *const *arguments, int rank, const ptrdiff_t *shape, mg_status *status) {
   array *out = &c->operands[c->count - 1];
   for (int operand = 0; rank > 1 && operand < c->count - 1; operand++) {
     const array *view = &c->operands[operand];

@@ -29,8 +29,8 @@ MG_INLINE void copy_line(float *to, ptrdiff_t to_stride, const float *from, ptrd
   ptrdiff_t at = 0;
   if (to_stride == 1)
     for (; at + 4 <= count; at += 4)
-      quad_store(to + at, (quad){from[at * stride], from[(at + 1) * stride], from[(at + 2) * stride],
-                                 from[(at + 3) * stride]});
+      quad_store(to + at,
+                 (quad){from[at * stride], from[(at + 1) * stride], from[(at + 2) * stride], from[(at + 3) * stride]});
   MG_UNROLL(4) for (; at < count; at++) to[at * to_stride] = from[at * stride];
 }
 

@@ -101,8 +101,8 @@ mg_status mg_embedding_bag(const mg_table *table, const mg_ids *ids, const mg_ba
   return MG_OK;
 }
 
-mg_status mg_embedding_convert(const float *from, ptrdiff_t rows, ptrdiff_t columns, mg_precision precision,
-                               void *to, float *scales, int *fits, const mg_context *context) {
+mg_status mg_embedding_convert(const float *from, ptrdiff_t rows, ptrdiff_t columns, mg_precision precision, void *to,
+                               float *scales, int *fits, const mg_context *context) {
   const mg_shape shape = {rows, columns, 1, 1, 1};
   const mg_strides dense = {columns, 1, 0, 0};
   int tier;
@@ -115,7 +115,8 @@ mg_status mg_embedding_convert(const float *from, ptrdiff_t rows, ptrdiff_t colu
   const mg_rows_kernels *kernels = mg_rows_by_tier[tier];
   const bool finite = precision == MG_INT8 || kernels->to_halves(from, rows * columns, to);
   for (ptrdiff_t row = 0; precision == MG_INT8 && row < rows; row++)
-    scales[row] = columns ? kernels->to_levels(from + row * columns, columns, (int8_t *)to + row * columns) : __FLT_MIN__;
+    scales[row] =
+        columns ? kernels->to_levels(from + row * columns, columns, (int8_t *)to + row * columns) : __FLT_MIN__;
   if (fits) *fits = finite;
   return MG_OK;
 }

@@ -9,9 +9,14 @@ enum { AS_IT_IS = -1 }; /* in place of a precision */
 #define WORK_PER_BYTE 1.0f
 
 /* Strides are in bytes. An axis belongs to the ids or to the table's rows, and has none in the other. */
-typedef struct { ptrdiff_t extent, ids, table, out; } axis;
+typedef struct {
+  ptrdiff_t extent, ids, table, out;
+} axis;
 
-typedef struct { const char *ids, *table; char *out; } place;
+typedef struct {
+  const char *ids, *table;
+  char *out;
+} place;
 
 typedef struct call call;
 struct call {
@@ -39,7 +44,8 @@ MG_INLINE axis merge_axes(call *c, const array *view, int first, int out_first, 
     if (next.extent == 1) continue;
     if (last->extent == 1) *last = next;
     else if (next.ids == last->extent * last->ids && next.table == last->extent * last->table &&
-             next.out == last->extent * last->out) last->extent *= next.extent;
+             next.out == last->extent * last->out)
+      last->extent *= next.extent;
     else *(last = &c->axes[c->outer++]) = next;
   }
   return innermost;
@@ -64,8 +70,12 @@ MG_INLINE mg_ids ids_at(const call *c, place at) {
 
 MG_INLINE mg_table table_at(const binding *self, const call *c, place at) {
   const int shift = c->table->type.shift;
-  return (mg_table){at.table, c->table->shape[0], c->columns.extent, c->table->strides[0] >> shift,
-                    c->columns.table >> shift, (mg_precision)self->values[PRECISION],
+  return (mg_table){at.table,
+                    c->table->shape[0],
+                    c->columns.extent,
+                    c->table->strides[0] >> shift,
+                    c->columns.table >> shift,
+                    (mg_precision)self->values[PRECISION],
                     (const float *)self->values[SCALES]};
 }
 

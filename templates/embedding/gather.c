@@ -60,8 +60,7 @@ static void gather_range(const void *data, ptrdiff_t first, ptrdiff_t end) {
   for (ptrdiff_t count; first < end; first += count) {
     count = mg_fill_window(rows, g->ids, first, end, g->rows);
     char *out = g->out + first * g->out_stride;
-    if (!g->inner)
-      g->copy(g->table, g->table_stride, rows, count, out, g->out_stride, g->run);
+    if (!g->inner) g->copy(g->table, g->table_stride, rows, count, out, g->out_stride, g->run);
     else
       for (ptrdiff_t index = 0; index < count; index++)
         copy_row(g, g->inner - 1, g->table + rows[index] * g->table_stride, out + index * g->out_stride);
@@ -86,7 +85,8 @@ static bool nests(const mg_gather_axis *axes, int count, size_t run) {
   return true;
 }
 
-mg_status mg_plan_gather(const mg_gather_layout *layout, const void *table, const mg_ids *ids, void *out, mg_gather *g) {
+mg_status mg_plan_gather(const mg_gather_layout *layout, const void *table, const mg_ids *ids, void *out,
+                         mg_gather *g) {
   g->run = 0;
   if (!layout || !layout->shape || !layout->table_strides || !layout->out_strides) return MG_ERROR_NULL;
   if (layout->rank < 1 || layout->rank > MG_GATHER_AXES) return MG_ERROR_VALUE;

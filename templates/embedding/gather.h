@@ -7,7 +7,9 @@
 enum { MG_GATHER_AXES = 64 };
 
 /* Its strides are in bytes. */
-typedef struct { ptrdiff_t extent, table, out; } mg_gather_axis;
+typedef struct {
+  ptrdiff_t extent, table, out;
+} mg_gather_axis;
 
 typedef struct {
   mg_copy_kernel copy;

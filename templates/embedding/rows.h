@@ -15,12 +15,11 @@ typedef struct mg_rows_out {
 
 /* Copies `size` bytes, at least one, from the start of each listed row. Strides are in bytes.
  * Rows are copied in order, and one may be copied onto itself. */
-typedef void (*mg_copy_kernel)(const char *table, ptrdiff_t table_stride, const ptrdiff_t *rows,
-                               ptrdiff_t count, char *out, ptrdiff_t out_stride, size_t size);
+typedef void (*mg_copy_kernel)(const char *table, ptrdiff_t table_stride, const ptrdiff_t *rows, ptrdiff_t count,
+                               char *out, ptrdiff_t out_stride, size_t size);
 
 /* Writes the listed rows as floats. */
-typedef void (*mg_expand_kernel)(const mg_table *table, const ptrdiff_t *rows, ptrdiff_t count,
-                                 const mg_rows_out *out);
+typedef void (*mg_expand_kernel)(const mg_table *table, const ptrdiff_t *rows, ptrdiff_t count, const mg_rows_out *out);
 
 /* One row of the output: `factor` times the sum, in order, of the next `count` listed rows. */
 typedef struct mg_rows_sum {
@@ -29,8 +28,8 @@ typedef struct mg_rows_sum {
 } mg_rows_sum;
 
 /* Writes `count` sums. With `resume`, the first one starts from what is there. */
-typedef void (*mg_sum_kernel)(const mg_table *table, const ptrdiff_t *rows, const mg_rows_sum *sums,
-                              ptrdiff_t count, const mg_rows_out *out, bool resume);
+typedef void (*mg_sum_kernel)(const mg_table *table, const ptrdiff_t *rows, const mg_rows_sum *sums, ptrdiff_t count,
+                              const mg_rows_out *out, bool resume);
 
 /* Those that a library was built without are null. */
 typedef struct mg_rows_kernels {

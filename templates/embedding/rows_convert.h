@@ -36,7 +36,10 @@ static float to_levels(const float *from, ptrdiff_t count, int8_t *to) {
     const vi bits = magnitude_bits(vf_load_first(from + at, count - at));
     for (int lane = 0; lane < LANES; lane++) top[lane] = bits[lane] > top[lane] ? bits[lane] : top[lane];
   }
-  const union { int32_t bits; float value; } largest = {largest_lane(top)};
+  const union {
+    int32_t bits;
+    float value;
+  } largest = {largest_lane(top)};
   if (largest.bits >= INFINITY_BITS) {
     __builtin_memset(to, 0, (size_t)count);
     return __builtin_nanf("");

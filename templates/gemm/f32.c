@@ -1,9 +1,7 @@
 /* Covering a block of a float product with tiles. */
 #include "f32.h"
 
-MG_INLINE const mg_f32_product *as_f32(const mg_product *product) {
-  return (const mg_f32_product *)product;
-}
+MG_INLINE const mg_f32_product *as_f32(const mg_product *product) { return (const mg_f32_product *)product; }
 
 MG_INLINE ptrdiff_t packed_row(const mg_block *block) {
   return mg_line_bytes(block->depth.count, sizeof(float), 0) / (ptrdiff_t)sizeof(float);
@@ -11,27 +9,25 @@ MG_INLINE ptrdiff_t packed_row(const mg_block *block) {
 
 static void pack_a(const mg_product *product, const mg_block *block) {
   const mg_operands *o = &product->operands;
-  as_f32(product)->kernels->pack(block->packed_a, (const float *)o->a + block->a_offset,
-                                 o->a_strides.row, o->a_strides.column, block->rows.count,
-                                 block->depth.count, packed_row(block));
+  as_f32(product)->kernels->pack(block->packed_a, (const float *)o->a + block->a_offset, o->a_strides.row,
+                                 o->a_strides.column, block->rows.count, block->depth.count, packed_row(block));
 }
 
 void mg_f32_pack_b(const mg_product *product, const mg_block *block) {
   const mg_operands *o = &product->operands;
-  as_f32(product)->kernels->pack(block->packed_b, (const float *)o->b + block->b_offset,
-                                 o->b_strides.row, o->b_strides.column, block->depth.count,
-                                 block->columns.count, product->panel);
+  as_f32(product)->kernels->pack(block->packed_b, (const float *)o->b + block->b_offset, o->b_strides.row,
+                                 o->b_strides.column, block->depth.count, block->columns.count, product->panel);
 }
 
 /* Fills in what both kinds of kernel need, and returns the block's A. Only the first pass over K
  * scales C, and only the last one applies the activation. */
-MG_INLINE const float *begin_block(const mg_product *product, const mg_block *block,
-                                   mg_f32_tile *tile, mg_f32_epilogue *epilogue) {
+MG_INLINE const float *begin_block(const mg_product *product, const mg_block *block, mg_f32_tile *tile,
+                                   mg_f32_epilogue *epilogue) {
   const mg_f32_product *p = as_f32(product);
   const mg_operands *o = &product->operands;
   const bool last = block->depth.start + block->depth.count == o->shape.k;
-  *epilogue = (mg_f32_epilogue){o->c_strides.row, o->c_strides.column, p->alpha,
-                                block->depth.start ? 1.0f : p->beta, last ? p->activation : MG_IDENTITY};
+  *epilogue = (mg_f32_epilogue){o->c_strides.row, o->c_strides.column, p->alpha, block->depth.start ? 1.0f : p->beta,
+                                last ? p->activation : MG_IDENTITY};
   tile->depth = block->depth.count;
   tile->pipeline = block->schedule.blocking.pipeline;
   tile->a_stride = product->pack_a ? packed_row(block) : o->a_strides.row;
@@ -128,7 +124,10 @@ static void multiply_tiles(const mg_product *product, const mg_block *block) {
 }
 
 /* Dense vectors of A or of B, and the stride in C from one's results to the next one's. */
-typedef struct { const float *data; ptrdiff_t stride, count, c_stride; } vectors;
+typedef struct {
+  const float *data;
+  ptrdiff_t stride, count, c_stride;
+} vectors;
 
 void mg_f32_multiply_dots(const mg_product *product, const mg_block *block) {
   float sums[MG_F32_BUFFER] __attribute__((aligned(MG_LINE)));
@@ -158,7 +157,8 @@ void mg_f32_multiply_dots(const mg_product *product, const mg_block *block) {
       for (ptrdiff_t i = 0; bias && i < rows; i++)
         for (ptrdiff_t j = 0; j < columns; j++) sums[i * MG_F32_WIDEST + j] += bias[swapped ? row + i : column + j];
       p->kernels->finish(&epilogue, sums, MG_F32_WIDEST,
-                         (float *)o->c + block->c_offset + row * left.c_stride + column * right.c_stride, rows, columns);
+                         (float *)o->c + block->c_offset + row * left.c_stride + column * right.c_stride, rows,
+                         columns);
     }
   }
 }

@@ -20,8 +20,8 @@ typedef struct mg_f32_tile {
  *
  * `columns` is a multiple of the kernel's width, and equals it for a kernel narrower than a panel.
  * Null bias is zeros, and with beta = 0 it doesn't read C. */
-typedef void (*mg_f32_kernel)(const mg_f32_tile *tile, const float *a, const char *b,
-                              const float *bias, float *c, ptrdiff_t columns);
+typedef void (*mg_f32_kernel)(const mg_f32_tile *tile, const float *a, const char *b, const float *bias, float *c,
+                              ptrdiff_t columns);
 
 /* The kernels of one height, from the widest down, ending in a width of zero. */
 typedef struct mg_f32_choice {
@@ -31,8 +31,7 @@ typedef struct mg_f32_choice {
 
 /* C = A * B^T as dot products, for a B whose columns are dense and `b_stride` bytes apart. The
  * depth is at least one vector. It writes C in groups of four columns, and ignores alpha and beta. */
-typedef void (*mg_f32_dot_kernel)(const mg_f32_tile *tile, const float *a, const char *b, float *c,
-                                  ptrdiff_t columns);
+typedef void (*mg_f32_dot_kernel)(const mg_f32_tile *tile, const float *a, const char *b, float *c, ptrdiff_t columns);
 
 /* The last step for sums that a kernel could not write into C itself. */
 typedef struct mg_f32_epilogue {
@@ -45,17 +44,17 @@ enum { MG_F32_WIDEST = 128, MG_F32_BUFFER = 8 * MG_F32_WIDEST };
 
 typedef struct mg_f32_kernels {
   int lanes, narrowest;
-  int rows, dot_rows; /* the tallest kernels */
+  int rows, dot_rows;                /* the tallest kernels */
   const mg_f32_choice *const *tiles; /* by height - 1 */
   const mg_f32_dot_kernel *dots;     /* likewise */
   /* Copies a matrix into panels of `width` columns, a multiple of the lanes. Each panel is dense
    * and `rows` deep, and the last is padded with zeros. */
-  void (*pack)(float *to, const float *from, ptrdiff_t row_stride, ptrdiff_t column_stride,
-               ptrdiff_t rows, ptrdiff_t columns, ptrdiff_t width);
+  void (*pack)(float *to, const float *from, ptrdiff_t row_stride, ptrdiff_t column_stride, ptrdiff_t rows,
+               ptrdiff_t columns, ptrdiff_t width);
   /* C = activation(alpha * sums + beta * C). The sums are read in whole vectors, and may be C
    * itself. */
-  void (*finish)(const mg_f32_epilogue *epilogue, const float *sums, ptrdiff_t sums_stride, float *c,
-                 ptrdiff_t rows, ptrdiff_t columns);
+  void (*finish)(const mg_f32_epilogue *epilogue, const float *sums, ptrdiff_t sums_stride, float *c, ptrdiff_t rows,
+                 ptrdiff_t columns);
 } mg_f32_kernels;
 
 extern const mg_f32_kernels *const mg_f32_by_tier[];

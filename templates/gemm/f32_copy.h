@@ -4,8 +4,8 @@
 
 /* Packs one vector's worth of columns from a source whose columns are dense. Returns how many
  * rows it did. */
-MG_INLINE ptrdiff_t pack_transposing(float *to, const float *from, ptrdiff_t column_stride,
-                                     ptrdiff_t rows, ptrdiff_t width) {
+MG_INLINE ptrdiff_t pack_transposing(float *to, const float *from, ptrdiff_t column_stride, ptrdiff_t rows,
+                                     ptrdiff_t width) {
   ptrdiff_t row = 0;
   for (; row <= rows - 4; row += 4) {
     vf x0 = vf_load_quads(from + row, 4 * column_stride);
@@ -23,8 +23,7 @@ MG_INLINE ptrdiff_t pack_transposing(float *to, const float *from, ptrdiff_t col
 
 /* Packs the whole panels of a source whose rows are dense, and returns how many columns they hold.
  * Going along a few rows at a time suits the prefetcher on both sides. */
-MG_INLINE ptrdiff_t pack_dense(float *to, const float *from, ptrdiff_t row_stride, ptrdiff_t rows,
-                               ptrdiff_t columns) {
+MG_INLINE ptrdiff_t pack_dense(float *to, const float *from, ptrdiff_t row_stride, ptrdiff_t rows, ptrdiff_t columns) {
   enum { WIDTH = 2 * LANES, BAND = 8 };
   const ptrdiff_t whole = columns & -WIDTH;
   for (ptrdiff_t top = 0; top < rows; top += BAND)
@@ -38,12 +37,11 @@ MG_INLINE ptrdiff_t pack_dense(float *to, const float *from, ptrdiff_t row_strid
   return whole;
 }
 
-static void pack(float *to, const float *from, ptrdiff_t row_stride, ptrdiff_t column_stride,
-                 ptrdiff_t rows, ptrdiff_t columns, ptrdiff_t width) {
+static void pack(float *to, const float *from, ptrdiff_t row_stride, ptrdiff_t column_stride, ptrdiff_t rows,
+                 ptrdiff_t columns, ptrdiff_t width) {
   MG_ASSERT(width > 0 && width % LANES == 0);
   const bool dense = column_stride == 1 && width == 2 * LANES;
-  for (ptrdiff_t panel = dense ? pack_dense(to, from, row_stride, rows, columns) : 0; panel < columns;
-       panel += width) {
+  for (ptrdiff_t panel = dense ? pack_dense(to, from, row_stride, rows, columns) : 0; panel < columns; panel += width) {
     for (ptrdiff_t column = panel; column < panel + width; column += LANES) {
       float *target = to + panel * rows + (column - panel);
       const ptrdiff_t left = columns - column;
@@ -53,8 +51,8 @@ static void pack(float *to, const float *from, ptrdiff_t row_stride, ptrdiff_t c
       }
       const float *source = from + column * column_stride;
       const bool transposed = row_stride == 1 && left >= LANES;
-      for (ptrdiff_t row = transposed ? pack_transposing(target, source, column_stride, rows, width) : 0;
-           row < rows; row++)
+      for (ptrdiff_t row = transposed ? pack_transposing(target, source, column_stride, rows, width) : 0; row < rows;
+           row++)
         vf_store(target + row * width, vf_gather(source + row * row_stride, column_stride, left));
     }
   }
@@ -67,8 +65,7 @@ MG_INLINE vf finished(const mg_f32_epilogue *e, const float *sums, const float *
 }
 
 /* Writes four rows by one vector into a C whose columns are dense. */
-MG_INLINE void store_transposed(const float *sums, ptrdiff_t sums_stride, float *c, ptrdiff_t column_stride,
-                                vf alpha) {
+MG_INLINE void store_transposed(const float *sums, ptrdiff_t sums_stride, float *c, ptrdiff_t column_stride, vf alpha) {
   vf x[4];
   float quads[4][LANES];
   for (int row = 0; row < 4; row++) x[row] = vf_load(sums + row * sums_stride) * alpha;

@@ -3,18 +3,21 @@
 #include "f32_small.h"
 
 enum {
-  IN_PLACE_ROWS = 24,    /* with more rows than this, packing B repays its cost... */
+  IN_PLACE_ROWS = 24,     /* with more rows than this, packing B repays its cost... */
   IN_PLACE_FLOATS = 6144, /* ...unless all of B stays in the first-level cache */
-  IN_PLACE_DEPTH = 32,   /* rows of a large B that are streamed side by side */
-  ALIASING_STRIDE = 512, /* rows a multiple of this apart fall in the same few cache sets... */
-  ALIASING_DEPTH = 8,    /* ...which hold only this many of them */
-  TINY_COST = 400        /* below this, choosing a route would cost more than it saves */
+  IN_PLACE_DEPTH = 32,    /* rows of a large B that are streamed side by side */
+  ALIASING_STRIDE = 512,  /* rows a multiple of this apart fall in the same few cache sets... */
+  ALIASING_DEPTH = 8,     /* ...which hold only this many of them */
+  TINY_COST = 400         /* below this, choosing a route would cost more than it saves */
 };
 
 typedef enum { TILES, DOTS, SMALL } method;
 
 /* One way to compute a product, and its rough cost in vector multiply-adds. */
-typedef struct { method by; float cost; } route;
+typedef struct {
+  method by;
+  float cost;
+} route;
 
 /* The cost of packing a matrix. Transposing works on blocks of a vector's columns by four rows. */
 MG_INLINE float pack_cost(ptrdiff_t rows, ptrdiff_t columns, ptrdiff_t row, ptrdiff_t column, ptrdiff_t lanes) {
@@ -83,8 +86,7 @@ static void choose_b_source(mg_f32_product *p) {
   const bool dense_c = o->c_strides.column == 1;
   if (in_place && o->shape.m <= (aliasing ? IN_PLACE_ROWS / 2 : IN_PLACE_ROWS))
     p->base.depth_limit = !dense_c ? 0 : aliasing ? ALIASING_DEPTH : IN_PLACE_DEPTH;
-  else
-    p->base.pack_b = mg_f32_pack_b;
+  else p->base.pack_b = mg_f32_pack_b;
 }
 
 /* The step for a product that adds nothing to C. */
@@ -103,10 +105,10 @@ static void scale_c(const mg_product *product, const mg_block *block) {
 static void multiply_small(const mg_product *product, const mg_block *block) {
   const mg_f32_product *p = (const mg_f32_product *)product;
   const mg_operands *o = &product->operands;
-  mg_f32_small_by_tier[product->tier]->multiply(
-      o, block->rows.count, block->columns.count, block->depth.count, (const float *)o->a + block->a_offset,
-      (const float *)o->b + block->b_offset, (float *)o->c + block->c_offset, p->alpha,
-      block->depth.start ? 1.0f : p->beta);
+  mg_f32_small_by_tier[product->tier]->multiply(o, block->rows.count, block->columns.count, block->depth.count,
+                                                (const float *)o->a + block->a_offset,
+                                                (const float *)o->b + block->b_offset, (float *)o->c + block->c_offset,
+                                                p->alpha, block->depth.start ? 1.0f : p->beta);
 }
 
 static void choose_steps(mg_f32_product *p) {
@@ -153,22 +155,25 @@ static mg_status run(mg_f32_product *p, float alpha, float beta, const mg_contex
   return mg_product_run(&p->base, context);
 }
 
-mg_status mg_gemm(const mg_shape *shape, float alpha, const float *a, const mg_strides *a_strides,
-                  const float *b, const mg_strides *b_strides, float beta, float *c,
-                  const mg_strides *c_strides, const mg_context *context) {
+mg_status mg_gemm(const mg_shape *shape, float alpha, const float *a, const mg_strides *a_strides, const float *b,
+                  const mg_strides *b_strides, float beta, float *c, const mg_strides *c_strides,
+                  const mg_context *context) {
   if (!shape || !a_strides || !b_strides || !c_strides) return MG_ERROR_NULL;
   mg_f32_product p;
   p.base.operands = (mg_operands){*shape, a, b, c, *a_strides, *b_strides, *c_strides};
   return run(&p, alpha, beta, context);
 }
 
-mg_status mg_sgemm(int transpose_a, int transpose_b, ptrdiff_t m, ptrdiff_t n, ptrdiff_t k,
-                   float alpha, const float *a, ptrdiff_t lda, const float *b, ptrdiff_t ldb,
-                   float beta, float *c, ptrdiff_t ldc, const mg_context *context) {
+mg_status mg_sgemm(int transpose_a, int transpose_b, ptrdiff_t m, ptrdiff_t n, ptrdiff_t k, float alpha, const float *a,
+                   ptrdiff_t lda, const float *b, ptrdiff_t ldb, float beta, float *c, ptrdiff_t ldc,
+                   const mg_context *context) {
   if (lda < mg_max(transpose_a ? m : k, 1) || ldb < mg_max(transpose_b ? k : n, 1) || ldc < mg_max(n, 1))
     return MG_ERROR_STRIDE;
   mg_f32_product p;
-  p.base.operands = (mg_operands){{m, n, k, 1, 1}, a, b, c,
+  p.base.operands = (mg_operands){{m, n, k, 1, 1},
+                                  a,
+                                  b,
+                                  c,
                                   {transpose_a ? 1 : lda, transpose_a ? lda : 1, 0, 0},
                                   {transpose_b ? 1 : ldb, transpose_b ? ldb : 1, 0, 0},
                                   {ldc, 1, 0, 0}};
@@ -180,7 +185,7 @@ mg_status mg_gemm_scratch_size(const mg_context *context, size_t *size) {
   if (!size) return MG_ERROR_NULL;
   MG_TRY(mg_select_tier(&context, &tier));
   const ptrdiff_t depth = mg_select_schedule(context, tier).blocking.depth;
-  *size = mg_product_scratch_size(context, tier, mg_line_bytes(depth, sizeof(float), 0),
-                                  2 * mg_f32_by_tier[tier]->lanes);
+  *size =
+      mg_product_scratch_size(context, tier, mg_line_bytes(depth, sizeof(float), 0), 2 * mg_f32_by_tier[tier]->lanes);
   return MG_OK;
 }

@@ -1,7 +1,9 @@
 /* mg.gemm and mg.Linear. */
 #include "shim.h"
 
-typedef struct { float alpha, beta; } scales;
+typedef struct {
+  float alpha, beta;
+} scales;
 
 static mg_status scratch_size(const binding *self, const void *data, const mg_context *context, size_t *size) {
   (void)data;
@@ -10,8 +12,8 @@ static mg_status scratch_size(const binding *self, const void *data, const mg_co
 
 static mg_status multiply(const binding *self, const void *data, const mg_operands *o, const mg_context *context) {
   const scales *by = data;
-  return self->session->library->mg_gemm(&o->shape, by->alpha, o->a, &o->a_strides, o->b, &o->b_strides,
-                                         by->beta, o->c, &o->c_strides, context);
+  return self->session->library->mg_gemm(&o->shape, by->alpha, o->a, &o->a_strides, o->b, &o->b_strides, by->beta, o->c,
+                                         &o->c_strides, context);
 }
 
 /* a, b, out, alpha, beta */
@@ -19,8 +21,7 @@ MG_API PyObject *shim_gemm(const binding *self, PyObject *const *arguments, mg_s
   array a, b;
   scales by = {1.0f, 0.0f};
   if (!read_typed(arguments[0], FLOAT32, &a) || !read_typed(arguments[1], FLOAT32, &b) ||
-      !read_float(arguments[3], &by.alpha) || !read_float(arguments[4], &by.beta) ||
-      (by.beta != 0.0f && !arguments[2]))
+      !read_float(arguments[3], &by.alpha) || !read_float(arguments[4], &by.beta) || (by.beta != 0.0f && !arguments[2]))
     return decline(status);
   const product_kind kind = {FLOAT32, multiply, scratch_size, false, &by};
   return run_product(self, &kind, &a, &b, arguments[2], status);

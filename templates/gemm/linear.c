@@ -15,8 +15,7 @@ MG_SETUP mg_status mg_linear_create(const mg_linear_weights *w, const mg_context
   if ((unsigned)w->activation > MG_HARD_SIGMOID || (unsigned)w->precision > MG_INT8) return MG_ERROR_VALUE;
   MG_TRY(mg_select_tier(&context, &tier));
   if (shape.n > MG_MAX_BYTES) return MG_ERROR_SIZE;
-  if (shape.n && shape.k)
-    MG_TRY(mg_check_input(w->weight, &strides, &shape, shape.k, shape.n, sizeof(float)));
+  if (shape.n && shape.k) MG_TRY(mg_check_input(w->weight, &strides, &shape, shape.k, shape.n, sizeof(float)));
 
   const mg_linear_class *precision = mg_linear_class_for(w);
   if (!precision) return MG_ERROR_UNSUPPORTED;
@@ -72,8 +71,7 @@ mg_status mg_linear_run_strided(const mg_linear *layer, const mg_shape *shape, c
   return mg_product_run(&p.base, context);
 }
 
-mg_status mg_linear_run(const mg_linear *layer, ptrdiff_t rows, const float *x, float *y,
-                        const mg_context *context) {
+mg_status mg_linear_run(const mg_linear *layer, ptrdiff_t rows, const float *x, float *y, const mg_context *context) {
   if (!layer) return MG_ERROR_NULL;
   const mg_shape shape = {rows, layer->outputs, layer->inputs, 1, 1};
   const mg_strides x_strides = {layer->inputs, 1, 0, 0}, y_strides = {layer->outputs, 1, 0, 0};

@@ -30,7 +30,9 @@ void mg_linear_prepare(const mg_linear *layer, mg_linear_product *product);
 
 /* Packed weights take `count` items of `size` bytes for each column of whole panels. A negative
  * count means that sums of this depth could overflow. */
-typedef struct mg_linear_layout { ptrdiff_t panel, count, size; } mg_linear_layout;
+typedef struct mg_linear_layout {
+  ptrdiff_t panel, count, size;
+} mg_linear_layout;
 
 struct mg_linear_class {
   mg_linear_layout (*layout)(int tier, ptrdiff_t depth);

@@ -26,8 +26,8 @@ static mg_status pack(mg_linear *layer, const float *weight, const mg_strides *s
 static void pack_a(const mg_product *product, const mg_block *block) {
   const mg_i8_product *p = (const mg_i8_product *)product;
   const mg_i8_rows rows = mg_i8_packed_rows(p, block);
-  p->kernels->quantize_rows(&rows, (const float *)product->operands.a + block->a_offset,
-                            &product->operands.a_strides, block->depth.count, p->refines);
+  p->kernels->quantize_rows(&rows, (const float *)product->operands.a + block->a_offset, &product->operands.a_strides,
+                            block->depth.count, p->refines);
 }
 
 static void prepare(const mg_linear *layer, mg_linear_product *product) {

@@ -40,7 +40,9 @@ HELPER void __aeabi_memclr(void *to, size_t size) { memset(to, 0, size); }
 HELPER int __aeabi_unwind_cpp_pr0(void) { return 9; /* _URC_FAILURE */ }
 
 #define ALIAS(name, original) extern __typeof__(original) name __attribute__((alias(#original)))
-#define ALIGNED_ALIASES(original) ALIAS(original##4, original); ALIAS(original##8, original)
+#define ALIGNED_ALIASES(original) \
+  ALIAS(original##4, original);   \
+  ALIAS(original##8, original)
 
 ALIAS(__aeabi_unwind_cpp_pr1, __aeabi_unwind_cpp_pr0);
 ALIAS(__aeabi_uidiv, __aeabi_uidivmod);

@@ -27,7 +27,7 @@ MG_INLINE void vf_write(float *p, ptrdiff_t stride, vf x, ptrdiff_t n) {
   else if (stride == 1) vf_store_part(p, x, n);
   else if (n == LANES && stride == -1) vf_store(p - (LANES - 1), vf_reversed(x));
   else {
-    MG_UNROLL(16)
+  MG_UNROLL(16)
     for (ptrdiff_t lane = 0; lane < n; lane++) p[lane * stride] = x[lane];
   }
 }

@@ -76,17 +76,18 @@ static MG_SETUP bool move_element(char *seen, int32_t *kept, const mg_port *port
   return value == (int32_t)value;
 }
 
-static MG_SETUP bool move_block(char *seen, int32_t *kept, const mg_state_loop *loop, int count,
-                                const mg_port *port, direction way) {
+static MG_SETUP bool move_block(char *seen, int32_t *kept, const mg_state_loop *loop, int count, const mg_port *port,
+                                direction way) {
   if (!count) return move_element(seen, kept, port, way);
   for (int32_t at = 0; at < loop->extent; at++)
-    if (!move_block(seen + at * loop->seen_stride * port->item, kept + at * loop->kept_stride, loop + 1,
-                    count - 1, port, way))
+    if (!move_block(seen + at * loop->seen_stride * port->item, kept + at * loop->kept_stride, loop + 1, count - 1,
+                    port, way))
       return false;
   return true;
 }
 
-static MG_SETUP MG_NOINLINE mg_status move_state(const mg_model *model, int state, char *values, size_t size, direction way) {
+static MG_SETUP MG_NOINLINE mg_status move_state(const mg_model *model, int state, char *values, size_t size,
+                                                 direction way) {
   if (!model || (size && !values)) return MG_ERROR_NULL;
   if (state < 0 || state >= mg_state_count) return MG_ERROR_INDEX;
   const mg_port *port = &mg_states[state];

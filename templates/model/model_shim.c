@@ -78,8 +78,11 @@ static bool run_into(const model_binding *self, arguments *call, PyObject **resu
     const port *p = &self->ports[self->inputs + made];
     array view;
     ptrdiff_t shape[MOST_AXES];
-    if (self->sizes && self->session->library->mg_model_shape((int)self->index, call->sizes, (int)(self->inputs + made), shape)) break;
-    results[made] = take_output(results[made], type_of_port(p), (int)p->rank, self->sizes ? shape : p->shape, &view, &status);
+    if (self->sizes &&
+        self->session->library->mg_model_shape((int)self->index, call->sizes, (int)(self->inputs + made), shape))
+      break;
+    results[made] =
+        take_output(results[made], type_of_port(p), (int)p->rank, self->sizes ? shape : p->shape, &view, &status);
     fit = results[made] && is_dense(&view);
     if (fit) call->arrays[self->inputs + made] = view.data;
     else python.Py_DecRef(results[made]);
@@ -96,9 +99,11 @@ MG_API PyObject *call_model(PyObject *holder, PyObject *const *given, ptrdiff_t 
   arguments call;
   PyObject *results[MOST_PORTS];
   forget_sizes(self, &call);
-  const bool only_out = keywords && python.PyTuple_Size(keywords) == 1 && python.PyTuple_GetItem(keywords, 0) == self->out;
+  const bool only_out =
+      keywords && python.PyTuple_Size(keywords) == 1 && python.PyTuple_GetItem(keywords, 0) == self->out;
   bool fit = count == self->inputs && (!keywords || only_out);
-  for (ptrdiff_t at = 0; fit && at < count; at++) fit = read_input(given[at], &self->ports[at], call.sizes, &call.arrays[at]);
+  for (ptrdiff_t at = 0; fit && at < count; at++)
+    fit = read_input(given[at], &self->ports[at], call.sizes, &call.arrays[at]);
 
   PyObject *out = fit && only_out && !is_none(given[count]) ? given[count] : NULL;
   if (out && self->outputs != 1) fit = python.PyTuple_Size(out) == self->outputs;
@@ -123,7 +128,8 @@ MG_API PyObject *run_model(PyObject *holder, PyObject *const *given, ptrdiff_t c
   forget_sizes(self, &call);
   bool fit = count == 1 && !keywords && python.PyDict_Size(given[0]) == self->inputs;
   for (ptrdiff_t at = 0; fit && at < self->inputs; at++)
-    fit = read_input(python.PyDict_GetItem(given[0], self->ports[at].name), &self->ports[at], call.sizes, &call.arrays[at]);
+    fit = read_input(python.PyDict_GetItem(given[0], self->ports[at].name), &self->ports[at], call.sizes,
+                     &call.arrays[at]);
   for (ptrdiff_t at = 0; at < self->outputs; at++) results[at] = NULL;
   if (!fit || !run_into(self, &call, results)) {
     python.PyErr_Clear();

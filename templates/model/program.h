@@ -18,10 +18,14 @@ typedef struct mg_call {
 enum { MG_EVERY_STEP = -1 };
 
 /* One loop of a copy between a state as the app sees it and where it is kept. */
-typedef struct mg_state_loop { int32_t extent, seen_stride, kept_stride; } mg_state_loop;
+typedef struct mg_state_loop {
+  int32_t extent, seen_stride, kept_stride;
+} mg_state_loop;
 
 /* A block of a state. Its loops are `count` of the table's, from `first` on. */
-typedef struct mg_state_part { int32_t state, seen, kept, first, count; } mg_state_part;
+typedef struct mg_state_part {
+  int32_t state, seen, kept, first, count;
+} mg_state_part;
 
 /* The models, as compiled for one tier. */
 typedef struct mg_model_kernels {

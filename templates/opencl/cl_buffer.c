@@ -15,8 +15,8 @@ mg_status mg_cl_release(mg_cl_device *device, cl_mem memory, mg_status status) {
   return status != MG_OK ? status : mg_cl_status(device, "clReleaseMemObject", code);
 }
 
-mg_status mg_cl_working(mg_cl_device *device, mg_cl_use use, const mg_shape *shape, ptrdiff_t rows,
-                        ptrdiff_t columns, size_t size, mg_cl_view *view, mg_strides *strides) {
+mg_status mg_cl_working(mg_cl_device *device, mg_cl_use use, const mg_shape *shape, ptrdiff_t rows, ptrdiff_t columns,
+                        size_t size, mg_cl_view *view, mg_strides *strides) {
   mg_cl_buffer *kept = &device->working[use];
   size_t plane = 0, batch = 0, elements = 0, bytes = 0;
   if (!mg_grow(&plane, (size_t)rows, (size_t)columns) || !mg_grow(&batch, plane, (size_t)shape->planes) ||
@@ -30,14 +30,16 @@ mg_status mg_cl_working(mg_cl_device *device, mg_cl_use use, const mg_shape *sha
     MG_TRY(mg_cl_allocate(device, NULL, bytes, &kept->memory));
   }
   *view = (mg_cl_view){kept, 0};
-  *strides = (mg_strides){columns, 1, shape->batches > 1 ? (ptrdiff_t)batch : 0, shape->planes > 1 ? (ptrdiff_t)plane : 0};
+  *strides =
+      (mg_strides){columns, 1, shape->batches > 1 ? (ptrdiff_t)batch : 0, shape->planes > 1 ? (ptrdiff_t)plane : 0};
   return MG_OK;
 }
 
 mg_status mg_cl_check_reach(const mg_cl_device *device, const mg_cl_view *view, mg_cl_reach reach) {
   const size_t size = view->buffer->size;
   if (view->buffer->device != device) return MG_ERROR_VALUE;
-  return reach.before <= view->offset && reach.after <= size && view->offset <= size - reach.after ? MG_OK : MG_ERROR_BOUNDS;
+  return reach.before <= view->offset && reach.after <= size && view->offset <= size - reach.after ? MG_OK
+                                                                                                   : MG_ERROR_BOUNDS;
 }
 
 mg_status mg_cl_check_input(const mg_cl_device *device, const mg_cl_view *view, const mg_strides *strides,
@@ -69,7 +71,8 @@ mg_status mg_cl_queue_copy(const mg_cl_context *call, const mg_shape *shape, siz
   const mg_cl_copy_parameters p = {mg_cl_extents_of(shape), (int)size, list != NULL,
                                    mg_cl_matrix_of(from, from_strides, size), mg_cl_matrix_of(to, to_strides, size)};
   const cl_mem memory[] = {from->buffer->memory, to->buffer->memory, list ? list : from->buffer->memory};
-  mg_cl_launch launch = {MG_CL_ARGUMENTS(p, memory), 0, {(size_t)p.extents.count, 1, 1}, {(size_t)call->schedule.group, 1, 1}};
+  mg_cl_launch launch = {
+      MG_CL_ARGUMENTS(p, memory), 0, {(size_t)p.extents.count, 1, 1}, {(size_t)call->schedule.group, 1, 1}};
   return mg_cl_run(call->device, kernel, &launch);
 }
 
@@ -117,8 +120,9 @@ static mg_status transfer(const mg_cl_view *view, void *to, const void *from, si
   if (!size) return MG_OK;
   mg_cl_device *d = b->device;
   const mg_cl_context context = {.device = d};
-  MG_CL_CALL(&context, to ? MG_CL(d, clEnqueueReadBuffer, d->queue, b->memory, true, view->offset, size, to, 0, NULL, NULL)
-                          : MG_CL(d, clEnqueueWriteBuffer, d->queue, b->memory, true, view->offset, size, from, 0, NULL, NULL));
+  MG_CL_CALL(&context,
+             to ? MG_CL(d, clEnqueueReadBuffer, d->queue, b->memory, true, view->offset, size, to, 0, NULL, NULL)
+                : MG_CL(d, clEnqueueWriteBuffer, d->queue, b->memory, true, view->offset, size, from, 0, NULL, NULL));
 }
 
 mg_status mg_cl_write(const mg_cl_view *to, const void *data, size_t size) { return transfer(to, NULL, data, size); }

@@ -14,7 +14,11 @@ static mg_status read_limits(mg_cl_device *d) {
   cl_ulong largest_buffer, local_bytes;
   cl_uint images;
   size_t extents[16];
-  const struct { cl_uint what; size_t size; void *to; } questions[] = {
+  const struct {
+    cl_uint what;
+    size_t size;
+    void *to;
+  } questions[] = {
       {CL_DEVICE_NAME, MG_CL_TEXT - 1, d->name},
       {CL_DEVICE_VERSION, MG_CL_TEXT - 1, d->version},
       {CL_DRIVER_VERSION, MG_CL_TEXT - 1, d->driver},
@@ -43,7 +47,8 @@ static mg_status read_extensions(mg_cl_device *d) {
   const mg_status status = MG_CL(d, clGetDeviceInfo, d->id, CL_DEVICE_EXTENSIONS, size, names, NULL);
   names[status == MG_OK ? size : 0] = 0;
   d->arm_dot = mg_cl_contains(names, "cl_arm_integer_dot_product_int8");
-  d->khr_dot = !d->arm_dot && mg_cl_contains(names, "cl_khr_integer_dot_product") && mg_cl_contains(d->version, "OpenCL 3.");
+  d->khr_dot =
+      !d->arm_dot && mg_cl_contains(names, "cl_khr_integer_dot_product") && mg_cl_contains(d->version, "OpenCL 3.");
   free(names);
   return status;
 }
@@ -55,9 +60,9 @@ static mg_status open_device(mg_cl_device *d, cl_platform_id platform) {
   MG_TRY(read_limits(d));
   MG_TRY(read_extensions(d));
   /* An Adreno's number is in its version, and an Immortalis is a large Mali. */
-  d->variant = mg_cl_contains(d->name, "Mali") || mg_cl_contains(d->name, "Immortalis") ? MG_CL_MALI
+  d->variant = mg_cl_contains(d->name, "Mali") || mg_cl_contains(d->name, "Immortalis")    ? MG_CL_MALI
                : mg_cl_contains(d->name, "Adreno") || mg_cl_contains(d->version, "Adreno") ? MG_CL_ADRENO
-                                                                                            : MG_CL_GENERIC;
+                                                                                           : MG_CL_GENERIC;
   if (d->variant == MG_CL_ADRENO) {
     mg_cl_append(d->name, MG_CL_TEXT, ", ");
     mg_cl_append(d->name, MG_CL_TEXT, d->version);
@@ -153,8 +158,9 @@ mg_status mg_cl_enter(const mg_cl_context *context, mg_cl_context *call) {
   if ((unsigned)context->variant > MG_CL_ADRENO) return MG_ERROR_VALUE;
   const mg_cl_variant variant = context->variant ? context->variant : device->variant;
   const mg_cl_schedule asked = context->schedule, tuned = device->tuned, usual = mg_cl_schedules[variant];
-  const mg_cl_schedule s = {first_set(asked.rows, tuned.rows, usual.rows), first_set(asked.quads, tuned.quads, usual.quads),
-                            first_set(asked.group, tuned.group, usual.group), first_set(asked.busy, tuned.busy, usual.busy)};
+  const mg_cl_schedule s = {
+      first_set(asked.rows, tuned.rows, usual.rows), first_set(asked.quads, tuned.quads, usual.quads),
+      first_set(asked.group, tuned.group, usual.group), first_set(asked.busy, tuned.busy, usual.busy)};
   if (!is_power_of_two(s.rows, 8) || !is_power_of_two(s.quads, 2) || !is_power_of_two(s.group, 1024) || s.busy < 0)
     return MG_ERROR_VALUE;
   if (forked(device)) return MG_ERROR_FORKED;
@@ -165,7 +171,8 @@ mg_status mg_cl_enter(const mg_cl_context *context, mg_cl_context *call) {
 
 mg_status mg_cl_leave(const mg_cl_context *call, mg_status status) {
   mg_cl_device *device = call->device;
-  if (status == MG_OK) status = call->wait ? MG_CL(device, clFinish, device->queue) : MG_CL(device, clFlush, device->queue);
+  if (status == MG_OK)
+    status = call->wait ? MG_CL(device, clFinish, device->queue) : MG_CL(device, clFlush, device->queue);
   mg_lock_release(&device->lock);
   return status;
 }

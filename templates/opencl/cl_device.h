@@ -37,7 +37,9 @@ typedef struct {
 } mg_cl_source;
 
 /* The macros that a program is built with. tile.cl describes them. */
-typedef struct { int form, rows, quads, split, aligned; } mg_cl_macros;
+typedef struct {
+  int form, rows, quads, split, aligned;
+} mg_cl_macros;
 
 typedef struct mg_cl_kernel {
   struct mg_cl_kernel *next;
@@ -69,7 +71,10 @@ struct mg_cl_device {
 extern const mg_cl_schedule mg_cl_schedules[]; /* by variant */
 
 /* What `mobilegemm tune` found, ending in a null name. */
-typedef struct { const char *name; mg_cl_schedule schedule; } mg_cl_tuning;
+typedef struct {
+  const char *name;
+  mg_cl_schedule schedule;
+} mg_cl_tuning;
 extern const mg_cl_tuning mg_cl_tunings[];
 
 /* ---- Calls ---- */
@@ -81,9 +86,9 @@ mg_status mg_cl_enter(const mg_cl_context *context, mg_cl_context *call);
 mg_status mg_cl_leave(const mg_cl_context *call, mg_status status);
 
 /* The body of a public function. `work` sees the completed context as `call`. */
-#define MG_CL_CALL(context, work)       \
-  mg_cl_context call;                   \
-  MG_TRY(mg_cl_enter(context, &call));  \
+#define MG_CL_CALL(context, work)      \
+  mg_cl_context call;                  \
+  MG_TRY(mg_cl_enter(context, &call)); \
   return mg_cl_leave(&call, work)
 
 /* Turns OpenCL's status into ours, and records a failure for mg_cl_device_text. */
@@ -138,11 +143,13 @@ mg_status mg_cl_allocate(mg_cl_device *device, const void *data, size_t size, cl
 mg_status mg_cl_release(mg_cl_device *device, cl_mem memory, mg_status status);
 
 /* Working memory for a dense stack of rows x columns matrices, whose batch axes are the shape's. */
-mg_status mg_cl_working(mg_cl_device *device, mg_cl_use use, const mg_shape *shape, ptrdiff_t rows,
-                        ptrdiff_t columns, size_t size, mg_cl_view *view, mg_strides *strides);
+mg_status mg_cl_working(mg_cl_device *device, mg_cl_use use, const mg_shape *shape, ptrdiff_t rows, ptrdiff_t columns,
+                        size_t size, mg_cl_view *view, mg_strides *strides);
 
 /* The bytes that an operand spans before its first element's address, and from there on. */
-typedef struct { size_t before, after; } mg_cl_reach;
+typedef struct {
+  size_t before, after;
+} mg_cl_reach;
 
 /* Adds an axis of an operand whose whole span has been checked. The stride is in bytes. */
 MG_INLINE void mg_cl_extend(mg_cl_reach *reach, ptrdiff_t extent, ptrdiff_t stride) {

@@ -16,7 +16,9 @@ typedef struct _cl_mem *cl_mem;
 typedef struct _cl_program *cl_program;
 typedef struct _cl_kernel *cl_kernel;
 
-typedef struct { cl_uint order, type; } cl_image_format;
+typedef struct {
+  cl_uint order, type;
+} cl_image_format;
 typedef struct {
   cl_uint type;
   size_t width, height, depth, array_size, row_pitch, slice_pitch;
@@ -55,35 +57,41 @@ enum {
 #define CL_DEVICE_TYPE_ALL 0xFFFFFFFFu
 
 /* Callbacks and events, which are always null here, are declared as plain pointers. */
-#define MG_CL_FUNCTIONS(X)                                                                           \
-  X(cl_int, clGetPlatformIDs, (cl_uint, cl_platform_id *, cl_uint *))                                \
-  X(cl_int, clGetDeviceIDs, (cl_platform_id, cl_ulong, cl_uint, cl_device_id *, cl_uint *))          \
-  X(cl_int, clGetDeviceInfo, (cl_device_id, cl_uint, size_t, void *, size_t *))                      \
-  X(cl_context, clCreateContext, (const intptr_t *, cl_uint, const cl_device_id *, void *, void *, cl_int *)) \
-  X(cl_int, clReleaseContext, (cl_context))                                                          \
-  X(cl_command_queue, clCreateCommandQueue, (cl_context, cl_device_id, cl_ulong, cl_int *))          \
-  X(cl_int, clReleaseCommandQueue, (cl_command_queue))                                               \
-  X(cl_mem, clCreateBuffer, (cl_context, cl_ulong, size_t, const void *, cl_int *))                  \
-  X(cl_mem, clCreateImage, (cl_context, cl_ulong, const cl_image_format *, const cl_image_desc *, const void *, cl_int *)) \
-  X(cl_int, clReleaseMemObject, (cl_mem))                                                            \
-  X(cl_program, clCreateProgramWithSource, (cl_context, cl_uint, const char *const *, const size_t *, cl_int *)) \
-  X(cl_program, clCreateProgramWithBinary, (cl_context, cl_uint, const cl_device_id *, const size_t *, const unsigned char *const *, cl_int *, cl_int *)) \
-  X(cl_int, clBuildProgram, (cl_program, cl_uint, const cl_device_id *, const char *, void *, void *)) \
-  X(cl_int, clGetProgramInfo, (cl_program, cl_uint, size_t, void *, size_t *))                       \
-  X(cl_int, clGetProgramBuildInfo, (cl_program, cl_device_id, cl_uint, size_t, void *, size_t *))    \
-  X(cl_int, clReleaseProgram, (cl_program))                                                          \
-  X(cl_kernel, clCreateKernel, (cl_program, const char *, cl_int *))                                 \
-  X(cl_int, clGetKernelWorkGroupInfo, (cl_kernel, cl_device_id, cl_uint, size_t, void *, size_t *))  \
-  X(cl_int, clSetKernelArg, (cl_kernel, cl_uint, size_t, const void *))                              \
-  X(cl_int, clReleaseKernel, (cl_kernel))                                                            \
-  X(cl_int, clEnqueueNDRangeKernel, (cl_command_queue, cl_kernel, cl_uint, const size_t *, const size_t *, const size_t *, cl_uint, void *, void *)) \
+#define MG_CL_FUNCTIONS(X)                                                                                             \
+  X(cl_int, clGetPlatformIDs, (cl_uint, cl_platform_id *, cl_uint *))                                                  \
+  X(cl_int, clGetDeviceIDs, (cl_platform_id, cl_ulong, cl_uint, cl_device_id *, cl_uint *))                            \
+  X(cl_int, clGetDeviceInfo, (cl_device_id, cl_uint, size_t, void *, size_t *))                                        \
+  X(cl_context, clCreateContext, (const intptr_t *, cl_uint, const cl_device_id *, void *, void *, cl_int *))          \
+  X(cl_int, clReleaseContext, (cl_context))                                                                            \
+  X(cl_command_queue, clCreateCommandQueue, (cl_context, cl_device_id, cl_ulong, cl_int *))                            \
+  X(cl_int, clReleaseCommandQueue, (cl_command_queue))                                                                 \
+  X(cl_mem, clCreateBuffer, (cl_context, cl_ulong, size_t, const void *, cl_int *))                                    \
+  X(cl_mem, clCreateImage,                                                                                             \
+    (cl_context, cl_ulong, const cl_image_format *, const cl_image_desc *, const void *, cl_int *))                    \
+  X(cl_int, clReleaseMemObject, (cl_mem))                                                                              \
+  X(cl_program, clCreateProgramWithSource, (cl_context, cl_uint, const char *const *, const size_t *, cl_int *))       \
+  X(cl_program, clCreateProgramWithBinary,                                                                             \
+    (cl_context, cl_uint, const cl_device_id *, const size_t *, const unsigned char *const *, cl_int *, cl_int *))     \
+  X(cl_int, clBuildProgram, (cl_program, cl_uint, const cl_device_id *, const char *, void *, void *))                 \
+  X(cl_int, clGetProgramInfo, (cl_program, cl_uint, size_t, void *, size_t *))                                         \
+  X(cl_int, clGetProgramBuildInfo, (cl_program, cl_device_id, cl_uint, size_t, void *, size_t *))                      \
+  X(cl_int, clReleaseProgram, (cl_program))                                                                            \
+  X(cl_kernel, clCreateKernel, (cl_program, const char *, cl_int *))                                                   \
+  X(cl_int, clGetKernelWorkGroupInfo, (cl_kernel, cl_device_id, cl_uint, size_t, void *, size_t *))                    \
+  X(cl_int, clSetKernelArg, (cl_kernel, cl_uint, size_t, const void *))                                                \
+  X(cl_int, clReleaseKernel, (cl_kernel))                                                                              \
+  X(cl_int, clEnqueueNDRangeKernel,                                                                                    \
+    (cl_command_queue, cl_kernel, cl_uint, const size_t *, const size_t *, const size_t *, cl_uint, void *, void *))   \
   X(cl_int, clEnqueueReadBuffer, (cl_command_queue, cl_mem, cl_uint, size_t, size_t, void *, cl_uint, void *, void *)) \
-  X(cl_int, clEnqueueWriteBuffer, (cl_command_queue, cl_mem, cl_uint, size_t, size_t, const void *, cl_uint, void *, void *)) \
-  X(cl_int, clFlush, (cl_command_queue))                                                             \
+  X(cl_int, clEnqueueWriteBuffer,                                                                                      \
+    (cl_command_queue, cl_mem, cl_uint, size_t, size_t, const void *, cl_uint, void *, void *))                        \
+  X(cl_int, clFlush, (cl_command_queue))                                                                               \
   X(cl_int, clFinish, (cl_command_queue))
 
 #define MG_CL_POINTER(result, name, parameters) result(*name) parameters;
-typedef struct { MG_CL_FUNCTIONS(MG_CL_POINTER) } mg_cl_driver;
+typedef struct {
+  MG_CL_FUNCTIONS(MG_CL_POINTER)
+} mg_cl_driver;
 
 typedef struct {
   mg_cl_driver cl;

@@ -3,7 +3,8 @@
 #include "gather.h"
 
 /* Uploads checked ids as row numbers. With bags, each one's start follows, and then the last one's end. */
-static mg_status upload_list(mg_cl_device *device, const mg_ids *ids, ptrdiff_t rows, const mg_bags *bags, cl_mem *memory) {
+static mg_status upload_list(mg_cl_device *device, const mg_ids *ids, ptrdiff_t rows, const mg_bags *bags,
+                             cl_mem *memory) {
   const ptrdiff_t count = ids->count, starts = bags ? bags->offsets.count + 1 : 0;
   if (count > MG_CL_MOST_BYTES / 4 - starts) return MG_ERROR_DEVICE_LIMIT;
   const size_t size = (size_t)(count + starts) * sizeof(int32_t);
@@ -44,17 +45,23 @@ static mg_status expand(const mg_cl_context *call, const mg_cl_table *table, con
   MG_TRY(mg_cl_kernel_for(device, &mg_cl_bag_source, (mg_cl_macros){0}, &kernel));
   MG_TRY(upload_list(device, ids, table->rows, bags, &list));
   const mg_shape quads = {shape.m, mg_divide_up(shape.n, 4), 0, 1, 1};
-  const mg_cl_bag_parameters p = {mg_cl_extents_of(&quads), (int)shape.n, table->precision, bags && bags->mode == MG_BAG_MEAN,
-                                  bags ? (int)ids->count : -1, (int)(table->scales.offset / sizeof(float)),
-                                  mg_cl_matrix_of(&table->data, &from, size), mg_cl_matrix_of(out, to, sizeof(float))};
-  const cl_mem memory[] = {table->rows ? table->data.buffer->memory : list, scaled ? table->scales.buffer->memory : list,
-                           list, out->buffer->memory};
-  mg_cl_launch launch = {MG_CL_ARGUMENTS(p, memory), 0, {(size_t)p.quads.count, 1, 1}, {(size_t)call->schedule.group, 1, 1}};
+  const mg_cl_bag_parameters p = {mg_cl_extents_of(&quads),
+                                  (int)shape.n,
+                                  table->precision,
+                                  bags && bags->mode == MG_BAG_MEAN,
+                                  bags ? (int)ids->count : -1,
+                                  (int)(table->scales.offset / sizeof(float)),
+                                  mg_cl_matrix_of(&table->data, &from, size),
+                                  mg_cl_matrix_of(out, to, sizeof(float))};
+  const cl_mem memory[] = {table->rows ? table->data.buffer->memory : list,
+                           scaled ? table->scales.buffer->memory : list, list, out->buffer->memory};
+  mg_cl_launch launch = {
+      MG_CL_ARGUMENTS(p, memory), 0, {(size_t)p.quads.count, 1, 1}, {(size_t)call->schedule.group, 1, 1}};
   return mg_cl_release(device, list, mg_cl_run(device, kernel, &launch));
 }
 
-mg_status mg_cl_embedding_lookup(const mg_cl_table *table, const mg_ids *ids, const mg_cl_view *out, ptrdiff_t row_stride,
-                                 ptrdiff_t column_stride, const mg_cl_context *context) {
+mg_status mg_cl_embedding_lookup(const mg_cl_table *table, const mg_ids *ids, const mg_cl_view *out,
+                                 ptrdiff_t row_stride, ptrdiff_t column_stride, const mg_cl_context *context) {
   const mg_strides to = {row_stride, column_stride, 0, 0};
   MG_CL_CALL(context, expand(&call, table, ids, NULL, out, &to));
 }
@@ -110,9 +117,13 @@ static mg_status gather(const mg_cl_context *call, const mg_gather_layout *layou
   MG_TRY(mg_cl_check_reach(call->device, out, in_out));
   const ptrdiff_t unit = (ptrdiff_t)(addresses & -addresses);
   const mg_gather_axis none = {1, 0, 0}, rows = g.inner > 0 ? g.axes[0] : none, planes = g.inner > 1 ? g.axes[1] : none;
-  copies c = {call, &g, (size_t)unit, {rows.extent, (ptrdiff_t)g.run / unit, 0, ids->count, planes.extent},
+  copies c = {call,
+              &g,
+              (size_t)unit,
+              {rows.extent, (ptrdiff_t)g.run / unit, 0, ids->count, planes.extent},
               {rows.table / unit, 1, g.table_stride / unit, planes.table / unit},
-              {rows.out / unit, 1, g.out_stride / unit, planes.out / unit}, NULL};
+              {rows.out / unit, 1, g.out_stride / unit, planes.out / unit},
+              NULL};
   MG_TRY(upload_list(call->device, ids, g.rows, NULL, &c.list));
   return mg_cl_release(call->device, c.list, copy_axes(&c, g.inner - 1, *table, *out));
 }

@@ -10,7 +10,8 @@ struct mg_cl_fused {
 };
 
 /* Appends "#define <name>", and each input's number between the same two texts. */
-static void define_list(char *to, const char *name, const char *first, const char *next, const char *after, int inputs) {
+static void define_list(char *to, const char *name, const char *first, const char *next, const char *after,
+                        int inputs) {
   mg_cl_append(to, LIST_SIZE, name);
   for (int input = 0; input < inputs; input++) {
     mg_cl_append(to, LIST_SIZE, input ? next : first);
@@ -24,7 +25,8 @@ static mg_status create(mg_cl_device *device, const char *source, int inputs, mg
   if ((unsigned)inputs >= OPERANDS) return MG_ERROR_VALUE;
   char operands[32] = "#define OPERANDS ", parameters[LIST_SIZE] = "", arguments[LIST_SIZE] = "";
   mg_cl_append_number(operands, sizeof operands, inputs + 1);
-  define_list(parameters, "\n#define INPUT_PARAMETERS ", ", global const float *x", ", global const float *x", "", inputs);
+  define_list(parameters, "\n#define INPUT_PARAMETERS ", ", global const float *x", ", global const float *x", "",
+              inputs);
   define_list(arguments, "\n#define INPUTS ", "INPUT(", ", INPUT(", ")", inputs);
   const char *pieces[MOST_PIECES] = {operands, parameters, arguments, "\n"}, **next = pieces + 4;
   const char *const *piece = mg_cl_fused_source.pieces;
@@ -37,7 +39,8 @@ static mg_status create(mg_cl_device *device, const char *source, int inputs, mg
 
   mg_cl_fused *made = mg_cl_object_create(device, sizeof *made);
   if (!made) return MG_ERROR_MEMORY;
-  const mg_status status = mg_cl_build(device, &(mg_cl_source){mg_cl_fused_source.name, pieces}, (mg_cl_macros){0}, &made->kernel);
+  const mg_status status =
+      mg_cl_build(device, &(mg_cl_source){mg_cl_fused_source.name, pieces}, (mg_cl_macros){0}, &made->kernel);
   made->device = device, made->inputs = inputs, made->kernel.source = &mg_cl_fused_source;
   if (status == MG_OK) *fused = made;
   else mg_cl_object_destroy(device, made, true);
@@ -48,8 +51,8 @@ mg_status mg_cl_fused_create(const char *source, int inputs, const mg_cl_context
   MG_CL_CALL(context, create(call.device, source, inputs, fused));
 }
 
-static mg_status run(const mg_cl_context *call, const mg_cl_fused *fused, const mg_shape *shape, const mg_cl_input *inputs,
-                     const mg_cl_view *out, const mg_strides *out_strides) {
+static mg_status run(const mg_cl_context *call, const mg_cl_fused *fused, const mg_shape *shape,
+                     const mg_cl_input *inputs, const mg_cl_view *out, const mg_strides *out_strides) {
   if (!fused || !shape || (fused->inputs && !inputs)) return MG_ERROR_NULL;
   if (fused->device != call->device) return MG_ERROR_VALUE;
   MG_TRY(mg_check_shape(shape));
@@ -72,12 +75,13 @@ static mg_status run(const mg_cl_context *call, const mg_cl_fused *fused, const 
   p.operands[fused->inputs] = mg_cl_matrix_of(out, out_strides, sizeof(float));
   memory[fused->inputs] = out->buffer->memory;
   const size_t size = sizeof p - (size_t)(OPERANDS - 1 - fused->inputs) * sizeof *p.operands;
-  mg_cl_launch launch = {&p, size, memory, fused->inputs + 1, 0, {(size_t)p.quads.count, 1, 1}, {(size_t)call->schedule.group, 1, 1}};
+  mg_cl_launch launch = {
+      &p, size, memory, fused->inputs + 1, 0, {(size_t)p.quads.count, 1, 1}, {(size_t)call->schedule.group, 1, 1}};
   return mg_cl_run(call->device, &fused->kernel, &launch);
 }
 
-mg_status mg_cl_fused_run(const mg_cl_fused *fused, const mg_shape *shape, const mg_cl_input *inputs, const mg_cl_view *out,
-                          const mg_strides *out_strides, const mg_cl_context *context) {
+mg_status mg_cl_fused_run(const mg_cl_fused *fused, const mg_shape *shape, const mg_cl_input *inputs,
+                          const mg_cl_view *out, const mg_strides *out_strides, const mg_cl_context *context) {
   MG_CL_CALL(context, run(&call, fused, shape, inputs, out, out_strides));
 }
 

@@ -11,7 +11,8 @@ mg_status mg_cl_queue_dense(const mg_cl_context *call, const mg_cl_weights *weig
                             const mg_shape *shape, const mg_cl_view *x, const mg_strides *x_strides,
                             const mg_cl_view *y, const mg_strides *y_strides) {
   /* With no inputs, the output stands in for x and is never read. */
-  mg_operands o = {*shape, shape->k ? x : y, NULL, NULL, shape->k ? *x_strides : (mg_strides){0, 1, 0, 0}, {0}, *y_strides};
+  mg_operands o = {*shape, shape->k ? x : y, NULL, NULL, shape->k ? *x_strides : (mg_strides){0, 1, 0, 0},
+                   {0},    *y_strides};
   mg_simplify(&o);
   mg_cl_product product = mg_cl_layer_product(weights, y, &o.c_strides, sizeof(float));
   product.p.activation = activation;
@@ -29,7 +30,8 @@ static mg_status upload_bias(mg_cl_device *device, const float *bias, mg_cl_weig
   const size_t size = (size_t)weights->columns * sizeof(float);
   float *padded = malloc(size);
   if (!padded) return MG_ERROR_MEMORY;
-  for (ptrdiff_t column = 0; column < weights->columns; column++) padded[column] = column < weights->outputs ? bias[column] : 0;
+  for (ptrdiff_t column = 0; column < weights->columns; column++)
+    padded[column] = column < weights->outputs ? bias[column] : 0;
   const mg_status status = mg_cl_allocate(device, padded, size, &weights->terms);
   free(padded);
   return status;
@@ -58,8 +60,11 @@ mg_status mg_cl_linear_create(const mg_linear_weights *weights, const mg_cl_cont
 static mg_status run(const mg_cl_context *call, const mg_cl_linear *layer, const mg_shape *shape, const mg_cl_view *x,
                      const mg_strides *x_strides, const mg_cl_view *y, const mg_strides *y_strides) {
   if (!layer) return MG_ERROR_NULL;
-  MG_TRY(mg_cl_check_layer(call, layer->device, &layer->weights, shape, x, x_strides, sizeof(float), y, y_strides, sizeof(float)));
-  return mg_is_empty(shape) ? MG_OK : mg_cl_queue_dense(call, &layer->weights, layer->activation, shape, x, x_strides, y, y_strides);
+  MG_TRY(mg_cl_check_layer(call, layer->device, &layer->weights, shape, x, x_strides, sizeof(float), y, y_strides,
+                           sizeof(float)));
+  return mg_is_empty(shape)
+             ? MG_OK
+             : mg_cl_queue_dense(call, &layer->weights, layer->activation, shape, x, x_strides, y, y_strides);
 }
 
 mg_status mg_cl_linear_run_strided(const mg_cl_linear *layer, const mg_shape *shape, const mg_cl_view *x,

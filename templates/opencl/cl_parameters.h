@@ -11,10 +11,14 @@
 #define FORM_BYTES 6   /* the same B, with A in floats */
 
 /* A stack of matrices in a buffer: its first element, and its strides. */
-typedef struct { int at, row, column, batch, plane; } mg_cl_matrix;
+typedef struct {
+  int at, row, column, batch, plane;
+} mg_cl_matrix;
 
 /* The extents of a stack that has one work item for each of its `count` elements. */
-typedef struct { int count, columns, rows, planes; } mg_cl_extents;
+typedef struct {
+  int count, columns, rows, planes;
+} mg_cl_extents;
 
 /* What goes with each row of A and column of B that is stored as int8. */
 typedef struct {
@@ -44,7 +48,7 @@ typedef struct {
 } mg_cl_pack_parameters;
 
 typedef struct {
-  int requant; /* an mg_requant_kind */
+  int requant;         /* an mg_requant_kind */
   int size, low, high; /* of the output's type */
   int depth, a_zero;
   int offset, multiplier, shift, zero_point;
@@ -101,7 +105,7 @@ typedef struct {
 typedef struct {
   mg_cl_extents quads; /* of the output */
   int columns;
-  int numbers; /* a bit for each input that is one number */
+  int numbers;                     /* a bit for each input that is one number */
   mg_cl_matrix operands[OPERANDS]; /* the inputs, and then the output */
 } mg_cl_fused_parameters;
 

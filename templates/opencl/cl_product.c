@@ -2,15 +2,17 @@
 #include "cl_product.h"
 
 enum {
-  SMALL_ROWS = 4,    /* the tile for products that can't fill the device with the schedule's */
-  GROUP_WIDTH = 16,  /* quads side by side in a group that has several rows of tiles */
-  SPLIT_WIDTH = 8,   /* the same in a group that shares the depth: a cache line of B or two */
+  SMALL_ROWS = 4,   /* the tile for products that can't fill the device with the schedule's */
+  GROUP_WIDTH = 16, /* quads side by side in a group that has several rows of tiles */
+  SPLIT_WIDTH = 8,  /* the same in a group that shares the depth: a cache line of B or two */
   MOST_SLICES = 16,
-  LEAST_SLICE = 8,   /* a share of the depth that repays a barrier */
+  LEAST_SLICE = 8,        /* a share of the depth that repays a barrier */
   LEAST_ALIGNED = 1 << 17 /* multiply-adds that repay building a second program, for aligned loads */
 };
 
-MG_INLINE float busy_items(const mg_cl_context *call) { return (float)call->device->units * (float)call->schedule.busy; }
+MG_INLINE float busy_items(const mg_cl_context *call) {
+  return (float)call->device->units * (float)call->schedule.busy;
+}
 
 size_t mg_cl_slices(const mg_cl_context *call, float tiles, ptrdiff_t depth) {
   /* A Mali's local memory is its ordinary cache, so sharing through it gains nothing. */
@@ -30,13 +32,15 @@ static mg_cl_macros choose_tile(const mg_cl_context *call, const mg_shape *s, co
   const float busy = busy_items(call);
   if (s->m == 1) tile.rows = tile.quads = 1;
   /* Integer tiles hold unpacked bytes as well as their sums. */
-  if (tile.form == FORM_WORDS || s->n < 8 * GROUP_WIDTH || 4 * tile_count(s, tile.rows, tile.quads) < busy) tile.quads = 1;
+  if (tile.form == FORM_WORDS || s->n < 8 * GROUP_WIDTH || 4 * tile_count(s, tile.rows, tile.quads) < busy)
+    tile.quads = 1;
   if (tile.rows > SMALL_ROWS && (s->m <= SMALL_ROWS || 4 * tile_count(s, tile.rows, tile.quads) < busy))
     tile.rows = SMALL_ROWS, tile.quads = 1;
   /* Mobile GPUs load four floats at once from any address. Others need to be told of the alignment. */
-  tile.aligned = call->variant == MG_CL_GENERIC && 4 * tile_count(s, 1, 1) * (float)s->k >= LEAST_ALIGNED &&
-                 in_quads(&p->a, p->a.row) &&
-                 (tile.form == FORM_COLUMNS ? in_quads(&p->b, p->b.column) : in_quads(&p->b, p->b.row | p->last_column));
+  tile.aligned =
+      call->variant == MG_CL_GENERIC && 4 * tile_count(s, 1, 1) * (float)s->k >= LEAST_ALIGNED &&
+      in_quads(&p->a, p->a.row) &&
+      (tile.form == FORM_COLUMNS ? in_quads(&p->b, p->b.column) : in_quads(&p->b, p->b.row | p->last_column));
   return tile;
 }
 
@@ -45,18 +49,25 @@ mg_status mg_cl_queue_product(const mg_cl_context *call, const mg_shape *s, mg_c
   p->m = (int)s->m, p->n = (int)s->n, p->k = (int)s->k, p->planes = (int)s->planes;
   p->has_terms = product->terms != NULL;
   mg_cl_macros tile = choose_tile(call, s, product);
-  const size_t slices = tile.rows * tile.quads > SMALL_ROWS ? 1 : mg_cl_slices(call, tile_count(s, tile.rows, tile.quads), s->k);
+  const size_t slices =
+      tile.rows * tile.quads > SMALL_ROWS ? 1 : mg_cl_slices(call, tile_count(s, tile.rows, tile.quads), s->k);
   tile.split = slices > 1;
   const mg_cl_kernel *kernel;
   MG_TRY(mg_cl_kernel_for(call->device, &mg_cl_product_source, tile, &kernel));
 
   /* A kernel is given some buffer for each one that it won't read. */
   const cl_mem spare = product->a;
-  const cl_mem memory[] = {product->a, product->b, product->c, product->terms ? product->terms : spare,
-                           product->a_lines ? product->a_lines : spare, product->b_lines ? product->b_lines : spare};
+  const cl_mem memory[] = {product->a,
+                           product->b,
+                           product->c,
+                           product->terms ? product->terms : spare,
+                           product->a_lines ? product->a_lines : spare,
+                           product->b_lines ? product->b_lines : spare};
   const size_t group = (size_t)call->schedule.group, tiles_down = (size_t)mg_divide_up(s->m, tile.rows);
   const size_t width = tile.split ? SPLIT_WIDTH : tiles_down == 1 || group < GROUP_WIDTH ? group : GROUP_WIDTH;
-  mg_cl_launch launch = {MG_CL_ARGUMENTS(*p, memory), (size_t)(16 * tile.rows * tile.quads), {0, tiles_down, 0},
+  mg_cl_launch launch = {MG_CL_ARGUMENTS(*p, memory),
+                         (size_t)(16 * tile.rows * tile.quads),
+                         {0, tiles_down, 0},
                          {width, tile.split ? 1 : group / width, slices}};
   mg_cl_fit_group(call->device, kernel, &launch);
   launch.items[0] = (size_t)mg_divide_up(s->n, 4 * tile.quads * (ptrdiff_t)launch.group[0]) * launch.group[0];
@@ -69,7 +80,8 @@ MG_INLINE mg_shape own_shape(const mg_shape *shape, const mg_strides *strides, p
   return (mg_shape){rows, columns, 0, strides->batch ? shape->batches : 1, strides->plane ? shape->planes : 1};
 }
 
-static mg_status take_rows(const mg_cl_context *call, mg_cl_use use, const mg_shape *own, mg_cl_view *view, mg_strides *strides) {
+static mg_status take_rows(const mg_cl_context *call, mg_cl_use use, const mg_shape *own, mg_cl_view *view,
+                           mg_strides *strides) {
   if (strides->column == 1 || own->n == 1) return MG_OK;
   const mg_cl_view from = *view;
   const mg_strides from_strides = *strides;
@@ -113,14 +125,19 @@ mg_status mg_cl_take_words(const mg_cl_context *call, const mg_shape *shape, boo
   if (!shape->k) view = &packed;
   const bool floats = origin == MG_CL_FROM_FLOAT;
   const mg_strides from = is_b ? flipped(*strides) : *strides, along_lines = is_b ? flipped(to) : to;
-  const mg_cl_pack_parameters p = {mg_cl_extents_of(&own), (int)shape->k, floats, origin == MG_CL_FROM_UINT8 ? 0x80 : 0,
+  const mg_cl_pack_parameters p = {mg_cl_extents_of(&own),
+                                   (int)shape->k,
+                                   floats,
+                                   origin == MG_CL_FROM_UINT8 ? 0x80 : 0,
                                    mg_cl_matrix_of(view, &from, floats ? sizeof(float) : 1),
                                    mg_cl_matrix_of(&packed, &along_lines, 4)};
   const size_t slices = mg_cl_slices(call, (float)p.lines.count, shape->k);
   const mg_cl_kernel *kernel;
   MG_TRY(mg_cl_kernel_for(device, &mg_cl_pack_source, (mg_cl_macros){FORM_WORDS, 1, 1, slices > 1, 0}, &kernel));
   const cl_mem memory[] = {view->buffer->memory, packed.buffer->memory, lines.buffer->memory};
-  mg_cl_launch launch = {MG_CL_ARGUMENTS(p, memory), sizeof(int), {(size_t)p.lines.count, 1, 1},
+  mg_cl_launch launch = {MG_CL_ARGUMENTS(p, memory),
+                         sizeof(int),
+                         {(size_t)p.lines.count, 1, 1},
                          {slices > 1 ? SPLIT_WIDTH : (size_t)call->schedule.group, 1, slices}};
   return mg_cl_run(device, kernel, &launch);
 }

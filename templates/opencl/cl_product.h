@@ -62,7 +62,8 @@ mg_status mg_cl_upload_weights(const mg_cl_context *call, const mg_cl_rows *rows
                                mg_cl_weights *weights);
 
 /* A product with these weights as its B, and a checked C. */
-mg_cl_product mg_cl_layer_product(const mg_cl_weights *weights, const mg_cl_view *c, const mg_strides *strides, size_t size);
+mg_cl_product mg_cl_layer_product(const mg_cl_weights *weights, const mg_cl_view *c, const mg_strides *strides,
+                                  size_t size);
 
 /* Checks a layer's call. */
 mg_status mg_cl_check_layer(const mg_cl_context *call, const mg_cl_device *device, const mg_cl_weights *weights,

@@ -9,7 +9,9 @@ int fclose(file *);
 
 /* A cache file is this, then the binary. Drivers can crash on a damaged binary, so one that was cut
  * short, changed, or written by two processes at once is never shown to them. */
-typedef struct { uint64_t key, size, checksum; } cache_header;
+typedef struct {
+  uint64_t key, size, checksum;
+} cache_header;
 
 enum { CACHE_FORMAT = 1, LARGEST_BINARY = 1 << 26, OPTIONS_SIZE = 128, PATH_SIZE = MG_CL_TEXT + 32 };
 
@@ -118,8 +120,10 @@ static mg_status drop_program(mg_cl_device *device, cl_program program, mg_statu
 }
 
 mg_status mg_cl_build(mg_cl_device *device, const mg_cl_source *source, mg_cl_macros macros, mg_cl_kernel *made) {
-  const char *const names[] = {"-DFORM=", " -DROWS=", " -DQUADS=", " -DSPLIT=", " -DALIGNED=", " -DKHR_DOT=", " -DARM_DOT="};
-  const int values[] = {macros.form, macros.rows, macros.quads, macros.split, macros.aligned, device->khr_dot, device->arm_dot};
+  const char *const names[] = {
+      "-DFORM=", " -DROWS=", " -DQUADS=", " -DSPLIT=", " -DALIGNED=", " -DKHR_DOT=", " -DARM_DOT="};
+  const int values[] = {macros.form,    macros.rows,     macros.quads,   macros.split,
+                        macros.aligned, device->khr_dot, device->arm_dot};
   char options[OPTIONS_SIZE] = "";
   for (size_t index = 0; index < sizeof names / sizeof *names; index++) {
     mg_cl_append(options, sizeof options, names[index]);
@@ -130,7 +134,8 @@ mg_status mg_cl_build(mg_cl_device *device, const mg_cl_source *source, mg_cl_ma
   *made = (mg_cl_kernel){.source = source, .macros = macros};
   const uint64_t key = cache_key(device, source, options);
   cl_program program = load_binary(device, key);
-  if (program && drop_program(device, program, make_kernel(device, program, options, made), made) == MG_OK) return MG_OK;
+  if (program && drop_program(device, program, make_kernel(device, program, options, made), made) == MG_OK)
+    return MG_OK;
 
   cl_uint count = 0;
   cl_int code;
@@ -176,12 +181,14 @@ mg_status mg_cl_run(mg_cl_device *device, const mg_cl_kernel *kernel, mg_cl_laun
   const size_t *group = launch->group;
   size_t items[3];
   mg_cl_fit_group(device, kernel, launch);
-  for (int axis = 0; axis < 3; axis++) items[axis] = (launch->items[axis] + group[axis] - 1) / group[axis] * group[axis];
+  for (int axis = 0; axis < 3; axis++)
+    items[axis] = (launch->items[axis] + group[axis] - 1) / group[axis] * group[axis];
   cl_uint index = 0;
   MG_TRY(MG_CL(device, clSetKernelArg, kernel->kernel, index++, launch->parameters_size, launch->parameters));
   for (int next = 0; next < launch->memory_count; next++)
     MG_TRY(MG_CL(device, clSetKernelArg, kernel->kernel, index++, sizeof(cl_mem), &launch->memory[next]));
   if (kernel->macros.split)
-    MG_TRY(MG_CL(device, clSetKernelArg, kernel->kernel, index, launch->local_bytes * group[0] * group[1] * group[2], NULL));
+    MG_TRY(MG_CL(device, clSetKernelArg, kernel->kernel, index, launch->local_bytes * group[0] * group[1] * group[2],
+                 NULL));
   return MG_CL(device, clEnqueueNDRangeKernel, device->queue, kernel->kernel, 3, NULL, items, group, 0, NULL, NULL);
 }

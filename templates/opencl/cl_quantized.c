@@ -10,7 +10,9 @@ struct mg_cl_qlinear {
 };
 
 /* The zero point of the same values once they are int8. It may wrap, as the sums do. */
-MG_INLINE int signed_zero(int32_t zero, mg_integer type) { return (int)((uint32_t)zero - (type == MG_TYPE_UINT8 ? 128 : 0)); }
+MG_INLINE int signed_zero(int32_t zero, mg_integer type) {
+  return (int)((uint32_t)zero - (type == MG_TYPE_UINT8 ? 128 : 0));
+}
 
 MG_INLINE mg_cl_origin origin_of(mg_integer type) { return type == MG_TYPE_UINT8 ? MG_CL_FROM_UINT8 : MG_CL_FROM_INT8; }
 
@@ -22,8 +24,8 @@ static mg_status upload_columns(mg_cl_device *device, const mg_quantization *q, 
   mg_cl_column *columns = malloc((size_t)n * sizeof *columns);
   if (!columns) return MG_ERROR_MEMORY;
   for (ptrdiff_t j = 0; j < n; j++)
-    columns[j] = (mg_cl_column){signed_zero(q->b_zeros ? q->b_zeros[j] : q->b_zero, q->b_type), q->bias ? q->bias[j] : 0,
-                                scales ? scales[j] : q->requant.scale};
+    columns[j] = (mg_cl_column){signed_zero(q->b_zeros ? q->b_zeros[j] : q->b_zero, q->b_type),
+                                q->bias ? q->bias[j] : 0, scales ? scales[j] : q->requant.scale};
   const mg_status status = mg_cl_allocate(device, columns, (size_t)n * sizeof *columns, terms);
   free(columns);
   return status;
@@ -35,11 +37,17 @@ static mg_status multiply(const mg_cl_context *call, const mg_quantization *q, m
   const mg_requant *r = &q->requant;
   const int size = (int)mg_size_of(r->type), high = r->type == MG_TYPE_UINT8 ? UINT8_MAX : INT32_MAX >> (32 - 8 * size);
   product->p.quantized = true;
-  product->p.integers = (mg_cl_integers){
-      .requant = r->kind, .size = size, .low = r->type == MG_TYPE_UINT8 ? 0 : -high - 1, .high = high,
-      .depth = (int)o->shape.k, .a_zero = signed_zero(q->a_zero, a_type),
-      .offset = r->offset, .multiplier = r->multiplier, .shift = r->shift, .zero_point = r->zero_point,
-      .every = {signed_zero(q->b_zero, q->b_type), 0, r->scale}};
+  product->p.integers = (mg_cl_integers){.requant = r->kind,
+                                         .size = size,
+                                         .low = r->type == MG_TYPE_UINT8 ? 0 : -high - 1,
+                                         .high = high,
+                                         .depth = (int)o->shape.k,
+                                         .a_zero = signed_zero(q->a_zero, a_type),
+                                         .offset = r->offset,
+                                         .multiplier = r->multiplier,
+                                         .shift = r->shift,
+                                         .zero_point = r->zero_point,
+                                         .every = {signed_zero(q->b_zero, q->b_type), 0, r->scale}};
   MG_TRY(mg_cl_take_words(call, &o->shape, false, origin_of(a_type), o->a, &o->a_strides, product));
   o->shape.k = mg_cl_quads(o->shape.k);
   return mg_cl_queue_product(call, &o->shape, product);
@@ -59,16 +67,18 @@ static mg_status qgemm(const mg_cl_context *call, const mg_quantization *q, mg_o
     MG_TRY(mg_cl_check_input(device, o.b, &o.b_strides, shape, shape->k, shape->n, 1));
   }
   mg_simplify(&o);
-  mg_cl_product product = {.p = {.last_column = (int)mg_round_up(shape->n, 4) - 4, .c = mg_cl_matrix_of(c, &o.c_strides, size)},
-                           .form = FORM_WORDS, .c = c->buffer->memory};
+  mg_cl_product product = {
+      .p = {.last_column = (int)mg_round_up(shape->n, 4) - 4, .c = mg_cl_matrix_of(c, &o.c_strides, size)},
+      .form = FORM_WORDS,
+      .c = c->buffer->memory};
   MG_TRY(mg_cl_take_words(call, shape, true, origin_of(q->b_type), o.b, &o.b_strides, &product));
   MG_TRY(upload_columns(device, q, shape->n, &product.terms));
   return mg_cl_release(device, product.terms, multiply(call, q, q->a_type, &o, &product));
 }
 
 mg_status mg_cl_qgemm(const mg_shape *shape, const mg_quantization *quantization, const mg_cl_view *a,
-                      const mg_strides *a_strides, const mg_cl_view *b, const mg_strides *b_strides, const mg_cl_view *c,
-                      const mg_strides *c_strides, const mg_cl_context *context) {
+                      const mg_strides *a_strides, const mg_cl_view *b, const mg_strides *b_strides,
+                      const mg_cl_view *c, const mg_strides *c_strides, const mg_cl_context *context) {
   if (!shape || !quantization || !a_strides || !b_strides || !c_strides) return MG_ERROR_NULL;
   const mg_operands operands = {*shape, a, b, (void *)c, *a_strides, *b_strides, *c_strides};
   MG_CL_CALL(context, qgemm(&call, quantization, operands));
@@ -82,8 +92,8 @@ static mg_status create(const mg_cl_context *call, const mg_qlinear_weights *w, 
   if (!made) return MG_ERROR_MEMORY;
   made->device = call->device;
   made->quantization = *q;
-  const mg_cl_rows rows = {w->weight, MG_INT8, NULL, q->b_type == MG_TYPE_UINT8, 1,
-                           w->outputs, w->inputs, w->output_stride, w->input_stride};
+  const mg_cl_rows rows = {w->weight, MG_INT8,          NULL,           q->b_type == MG_TYPE_UINT8, 1, w->outputs,
+                           w->inputs, w->output_stride, w->input_stride};
   mg_status status = mg_cl_upload_weights(call, &rows, MG_INT8, &made->weights);
   if (status == MG_OK) status = upload_columns(call->device, q, w->outputs, &made->weights.terms);
   if (status == MG_OK) *layer = made;
@@ -96,7 +106,8 @@ mg_status mg_cl_qlinear_create(const mg_qlinear_weights *weights, const mg_cl_co
 }
 
 static mg_status run(const mg_cl_context *call, const mg_cl_qlinear *layer, const mg_shape *shape, mg_integer a_type,
-                     const mg_cl_view *a, const mg_strides *a_strides, const mg_cl_view *y, const mg_strides *y_strides) {
+                     const mg_cl_view *a, const mg_strides *a_strides, const mg_cl_view *y,
+                     const mg_strides *y_strides) {
   if (!layer) return MG_ERROR_NULL;
   const mg_quantization *q = &layer->quantization;
   const size_t size = (size_t)mg_size_of(q->requant.type);
@@ -109,9 +120,9 @@ static mg_status run(const mg_cl_context *call, const mg_cl_qlinear *layer, cons
   return multiply(call, q, a_type, &o, &product);
 }
 
-mg_status mg_cl_qlinear_run_strided(const mg_cl_qlinear *layer, const mg_shape *shape, mg_integer a_type, const mg_cl_view *a,
-                                    const mg_strides *a_strides, const mg_cl_view *y, const mg_strides *y_strides,
-                                    const mg_cl_context *context) {
+mg_status mg_cl_qlinear_run_strided(const mg_cl_qlinear *layer, const mg_shape *shape, mg_integer a_type,
+                                    const mg_cl_view *a, const mg_strides *a_strides, const mg_cl_view *y,
+                                    const mg_strides *y_strides, const mg_cl_context *context) {
   MG_CL_CALL(context, run(&call, layer, shape, a_type, a, a_strides, y, y_strides));
 }
 

@@ -3,10 +3,10 @@
 #include "form.h"
 
 enum {
-  GROUP_QUADS = 64,     /* one group takes a whole layer up to this width, and many steps in a launch */
+  GROUP_QUADS = 64, /* one group takes a whole layer up to this width, and many steps in a launch */
   SPLIT_WIDTH = 8,
-  RUN_FRAMES = 256,     /* a longer launch could starve the display, or trip the driver's watchdog */
-  RUN_FLOATS = 1 << 22  /* of projected inputs */
+  RUN_FRAMES = 256,    /* a longer launch could starve the display, or trip the driver's watchdog */
+  RUN_FLOATS = 1 << 22 /* of projected inputs */
 };
 
 typedef struct {
@@ -33,15 +33,17 @@ static mg_status upload_terms(mg_cl_device *device, const mg_form *form, cl_mem 
   __builtin_memset(terms, 0, size);
   for (int row = 0; row < form->gates + count; row++)
     for (ptrdiff_t unit = 0; unit < form->hidden; unit++)
-      terms[row * padded + unit] = row < form->gates ? mg_recurrent_bias(form, row, unit) : mg_term(form, row - form->gates, unit);
+      terms[row * padded + unit] =
+          row < form->gates ? mg_recurrent_bias(form, row, unit) : mg_term(form, row - form->gates, unit);
   const mg_status status = mg_cl_allocate(device, terms, size, memory);
   free(terms);
   return status;
 }
 
-static mg_status upload_rows(const mg_cl_context *call, const mg_form *form, const mg_stored_rows *from, ptrdiff_t groups,
-                             ptrdiff_t outputs, mg_cl_weights *weights) {
-  const mg_cl_rows rows = {from->values, form->stored, from->scales, false, groups, outputs, from->depth, from->depth, 1};
+static mg_status upload_rows(const mg_cl_context *call, const mg_form *form, const mg_stored_rows *from,
+                             ptrdiff_t groups, ptrdiff_t outputs, mg_cl_weights *weights) {
+  const mg_cl_rows rows = {from->values, form->stored, from->scales, false, groups,
+                           outputs,      from->depth,  from->depth,  1};
   MG_TRY(mg_cl_upload_weights(call, &rows, form->precision, weights));
   /* Rounding x and the state to int8 as well would double the error, and cost a launch each time. */
   if (weights->form == FORM_WORDS) weights->form = FORM_BYTES;
@@ -51,7 +53,8 @@ static mg_status upload_rows(const mg_cl_context *call, const mg_form *form, con
 static mg_status upload_cells(const mg_cl_context *call, mg_form *form, network *net) {
   for (cell *c = net->cells; form->hidden && c < net->cells + net->cell_count; c++, mg_next_cell(form)) {
     MG_TRY(mg_check_cell(form));
-    if (mg_has_input_weights(form)) MG_TRY(upload_rows(call, form, &form->input, 1, form->gates * form->hidden, &c->input));
+    if (mg_has_input_weights(form))
+      MG_TRY(upload_rows(call, form, &form->input, 1, form->gates * form->hidden, &c->input));
     if (form->narrows) MG_TRY(upload_rows(call, form, &form->narrowing, 1, form->width, &c->narrowing));
     MG_TRY(upload_rows(call, form, &form->recurrent, form->gates, form->hidden, &c->recurrent));
     MG_TRY(upload_terms(call->device, form, &c->recurrent.terms));
@@ -71,7 +74,8 @@ static mg_status destroy(network *net) {
 }
 
 /* From whichever weights aren't null. */
-static mg_status create(const mg_cl_context *call, const mg_gru_weights *gru, const mg_lstm_weights *lstm, network **net) {
+static mg_status create(const mg_cl_context *call, const mg_gru_weights *gru, const mg_lstm_weights *lstm,
+                        network **net) {
   mg_form form;
   if (!(gru || lstm) || !net) return MG_ERROR_NULL;
   MG_TRY(gru ? mg_gru_form(gru, &form) : mg_lstm_form(lstm, &form));
@@ -86,9 +90,14 @@ static mg_status create(const mg_cl_context *call, const mg_gru_weights *gru, co
 }
 
 /* Frames or cells are batches, and sequences are rows. */
-typedef struct { mg_cl_view view; mg_strides strides; } stack;
+typedef struct {
+  mg_cl_view view;
+  mg_strides strides;
+} stack;
 
-MG_INLINE stack stack_of(mg_cl_view view, mg_sequence_strides s) { return (stack){view, {s.batch, s.feature, s.outer, 0}}; }
+MG_INLINE stack stack_of(mg_cl_view view, mg_sequence_strides s) {
+  return (stack){view, {s.batch, s.feature, s.outer, 0}};
+}
 
 MG_INLINE stack moved(stack s, ptrdiff_t batches, ptrdiff_t columns) {
   s.view.offset += (size_t)(batches * s.strides.batch + columns * s.strides.column) * sizeof(float);
@@ -128,22 +137,40 @@ static mg_status run_frames(const plan *p, ptrdiff_t index, const stack *x, cons
   const int steps = (form->gates == MG_GRU_GATES ? !form->reset_after : form->narrows) ? 2 : 1;
   const size_t slices = mg_cl_slices(call, (float)quads * (float)batch, form->hidden);
 
-  mg_cl_cell_parameters g = {
-      .hidden = (int)form->hidden, .padded = 4 * (int)quads, .width = (int)form->width, .frames = (int)frames,
-      .reverse = form->reverse || second_cell, .two_stages = steps - 1,
-      .update_takes_candidate = form->update_takes_candidate, .coupled = form->coupled, .has_peepholes = form->peepholes != NULL,
-      .has_lengths = p->lengths != NULL, .has_y = y->view.buffer != NULL, .has_h = h->view.buffer != NULL,
-      .clip = form->clip, .gate = activation_of(functions[MG_FOR_GATES]), .candidate = activation_of(functions[MG_FOR_CANDIDATE]),
-      .output = activation_of(functions[MG_FOR_OUTPUT]), .y = matrix_of(y), .h = matrix_of(h)};
+  mg_cl_cell_parameters g = {.hidden = (int)form->hidden,
+                             .padded = 4 * (int)quads,
+                             .width = (int)form->width,
+                             .frames = (int)frames,
+                             .reverse = form->reverse || second_cell,
+                             .two_stages = steps - 1,
+                             .update_takes_candidate = form->update_takes_candidate,
+                             .coupled = form->coupled,
+                             .has_peepholes = form->peepholes != NULL,
+                             .has_lengths = p->lengths != NULL,
+                             .has_y = y->view.buffer != NULL,
+                             .has_h = h->view.buffer != NULL,
+                             .clip = form->clip,
+                             .gate = activation_of(functions[MG_FOR_GATES]),
+                             .candidate = activation_of(functions[MG_FOR_CANDIDATE]),
+                             .output = activation_of(functions[MG_FOR_OUTPUT]),
+                             .y = matrix_of(y),
+                             .h = matrix_of(h)};
   g.h.batch = 0;
   const stack *gates = c->input.values ? &p->gates : x;
   const cl_mem work = p->work.view.buffer->memory;
-  cl_mem memory[] = {gates->view.buffer->memory, NULL, NULL, c->recurrent.terms, p->lengths ? p->lengths : work, work,
-                     g.has_y ? y->view.buffer->memory : work, g.has_h ? h->view.buffer->memory : work};
+  cl_mem memory[] = {gates->view.buffer->memory,
+                     NULL,
+                     NULL,
+                     c->recurrent.terms,
+                     p->lengths ? p->lengths : work,
+                     work,
+                     g.has_y ? y->view.buffer->memory : work,
+                     g.has_h ? h->view.buffer->memory : work};
   size_t width = slices > 1 ? SPLIT_WIDTH : (size_t)call->schedule.group;
   if (quads <= GROUP_QUADS && frames * steps > 1 && !form->narrows)
     while (width < (size_t)quads) width *= 2;
-  mg_cl_launch launch = {MG_CL_ARGUMENTS(g, memory), 16 * (size_t)form->gates, {(size_t)quads, (size_t)batch, 1}, {width, 1, slices}};
+  mg_cl_launch launch = {
+      MG_CL_ARGUMENTS(g, memory), 16 * (size_t)form->gates, {(size_t)quads, (size_t)batch, 1}, {width, 1, slices}};
 
   /* By stage. Narrowing has weights of its own, which may be in another form, so its steps are launched apart. */
   const mg_cl_weights *weights[] = {&c->recurrent, form->narrows ? &c->narrowing : &c->recurrent};
@@ -161,7 +188,8 @@ static mg_status run_frames(const plan *p, ptrdiff_t index, const stack *x, cons
     const stack inputs = moved(*x, first, 0);
     const mg_shape shape = {batch, form->gates * form->hidden, c->input.inputs, count, 1};
     if (c->input.values)
-      MG_TRY(mg_cl_queue_dense(call, &c->input, MG_IDENTITY, &shape, &inputs.view, &inputs.strides, &gates->view, &gates->strides));
+      MG_TRY(mg_cl_queue_dense(call, &c->input, MG_IDENTITY, &shape, &inputs.view, &inputs.strides, &gates->view,
+                               &gates->strides));
     g.x = matrix_of(gates);
     g.first_frame = c->input.values ? (int)first : 0;
     const int end = (int)(done + count) * steps, stride = in_one_launch ? (int)count * steps : 1;
@@ -212,7 +240,8 @@ static mg_status reserve(const plan *p, mg_cl_use use, ptrdiff_t outer, ptrdiff_
   return mg_cl_working(p->call->device, use, &shape, p->q->batch, features, sizeof(float), &s->view, &s->strides);
 }
 
-static mg_status run(const mg_cl_context *call, const network *net, const mg_cl_sequences *q, const mg_cl_lstm_memory *m) {
+static mg_status run(const mg_cl_context *call, const network *net, const mg_cl_sequences *q,
+                     const mg_cl_lstm_memory *m) {
   if (!net || !q) return MG_ERROR_NULL;
   const mg_form *form = &net->form;
   const ptrdiff_t hidden = form->hidden, outputs = form->directions * form->width;
@@ -241,13 +270,16 @@ static mg_status run(const mg_cl_context *call, const network *net, const mg_cl_
 }
 
 /* A GRU has no c. */
-static mg_status step(const mg_cl_context *call, const network *net, ptrdiff_t batch, const mg_cl_view *x, const mg_cl_view *h,
-                      const mg_cl_view *c, const mg_cl_view *y) {
-  if (!net || !x || !h || !y || !h->buffer || (net->form.gates == MG_LSTM_GATES && !(c && c->buffer))) return MG_ERROR_NULL;
+static mg_status step(const mg_cl_context *call, const network *net, ptrdiff_t batch, const mg_cl_view *x,
+                      const mg_cl_view *h, const mg_cl_view *c, const mg_cl_view *y) {
+  if (!net || !x || !h || !y || !h->buffer || (net->form.gates == MG_LSTM_GATES && !(c && c->buffer)))
+    return MG_ERROR_NULL;
   const mg_form *form = &net->form;
   if (form->reverse || form->directions > 1) return MG_ERROR_VALUE;
-  const mg_sequence_strides of_h = mg_dense_sequences(batch, form->width), of_c = mg_dense_sequences(batch, form->hidden);
-  const mg_cl_sequences sequences = {1, batch, NULL, *x, mg_dense_sequences(batch, form->inputs), *h, of_h, *y, of_h, *h, of_h};
+  const mg_sequence_strides of_h = mg_dense_sequences(batch, form->width),
+                            of_c = mg_dense_sequences(batch, form->hidden);
+  const mg_cl_sequences sequences = {1,  batch, NULL, *x,  mg_dense_sequences(batch, form->inputs), *h, of_h,
+                                     *y, of_h,  *h,   of_h};
   return run(call, net, &sequences, c ? &(mg_cl_lstm_memory){*c, of_c, *c, of_c} : NULL);
 }
 
@@ -270,8 +302,8 @@ mg_status mg_cl_lstm_create(const mg_lstm_weights *weights, const mg_cl_context 
   MG_CL_CALL(context, create(&call, NULL, weights, (network **)lstm));
 }
 
-mg_status mg_cl_lstm_run_strided(const mg_cl_lstm *lstm, const mg_cl_sequences *sequences, const mg_cl_lstm_memory *memory,
-                                 const mg_cl_context *context) {
+mg_status mg_cl_lstm_run_strided(const mg_cl_lstm *lstm, const mg_cl_sequences *sequences,
+                                 const mg_cl_lstm_memory *memory, const mg_cl_context *context) {
   MG_CL_CALL(context, run(&call, (const network *)lstm, sequences, memory));
 }
 

@@ -29,7 +29,8 @@ static mg_cl_line pack_bytes(const mg_cl_rows *rows, ptrdiff_t row, int8_t *to, 
   for (ptrdiff_t l = 0; l < rows->inputs; l++) {
     const int8_t level =
         rows->stored == MG_INT8
-            ? (int8_t)(((const uint8_t *)rows->data)[row * rows->output_stride + l * rows->input_stride] ^ rows->is_unsigned << 7)
+            ? (int8_t)(((const uint8_t *)rows->data)[row * rows->output_stride + l * rows->input_stride] ^
+                       rows->is_unsigned << 7)
             : (int8_t)(weight_at(rows, row, l) * factor + rounder - rounder);
     to[(l & ~3) * columns + (l & 3)] = level;
     sum += (uint32_t)level;
@@ -37,7 +38,8 @@ static mg_cl_line pack_bytes(const mg_cl_rows *rows, ptrdiff_t row, int8_t *to, 
   return (mg_cl_line){(int)sum, scale};
 }
 
-static mg_status pack(const mg_cl_rows *rows, mg_precision precision, ptrdiff_t columns, void *values, mg_cl_line *lines) {
+static mg_status pack(const mg_cl_rows *rows, mg_precision precision, ptrdiff_t columns, void *values,
+                      mg_cl_line *lines) {
   for (ptrdiff_t group = 0, row = 0; group < rows->groups; group++)
     for (ptrdiff_t output = 0; output < rows->outputs; output++, row++) {
       const ptrdiff_t column = group * mg_round_up(rows->outputs, 4) + output;
@@ -65,7 +67,8 @@ static mg_status upload(const mg_cl_context *call, mg_precision precision, const
   const cl_image_desc image = {.type = CL_MEM_OBJECT_IMAGE2D, .width = width, .height = height};
   cl_int code;
   weights->form = FORM_IMAGE;
-  weights->values = device->cl.clCreateImage(device->context, CL_MEM_READ_ONLY | CL_MEM_COPY_HOST_PTR, &format, &image, values, &code);
+  weights->values = device->cl.clCreateImage(device->context, CL_MEM_READ_ONLY | CL_MEM_COPY_HOST_PTR, &format, &image,
+                                             values, &code);
   return mg_cl_status(device, "clCreateImage", code);
 }
 
@@ -75,13 +78,16 @@ mg_status mg_cl_upload_weights(const mg_cl_context *call, const mg_cl_rows *rows
   const mg_shape shape = {rows->groups * rows->outputs, rows->inputs, 0, 1, 1};
   const mg_strides strides = {rows->output_stride, rows->input_stride, 0, 0};
   MG_TRY(mg_check_shape(&shape));
-  if (!mg_is_empty(&shape)) MG_TRY(mg_check_input(rows->data, &strides, &shape, shape.m, shape.n, (size_t)mg_stored_size(rows->stored)));
-  if (rows->outputs > MG_CL_MOST_BYTES / 16 / rows->groups || rows->inputs > MG_CL_MOST_BYTES / 4) return MG_ERROR_DEVICE_LIMIT;
+  if (!mg_is_empty(&shape))
+    MG_TRY(mg_check_input(rows->data, &strides, &shape, shape.m, shape.n, (size_t)mg_stored_size(rows->stored)));
+  if (rows->outputs > MG_CL_MOST_BYTES / 16 / rows->groups || rows->inputs > MG_CL_MOST_BYTES / 4)
+    return MG_ERROR_DEVICE_LIMIT;
   const ptrdiff_t columns = rows->groups * mg_round_up(rows->outputs, 4);
   const size_t lines_size = bytes ? (size_t)columns * sizeof(mg_cl_line) : 0;
   const ptrdiff_t column_size = bytes ? mg_round_up(rows->inputs, 4) : rows->inputs * (precision == MG_F32 ? 4 : 2);
   size_t size = 0, whole = lines_size + 1;
-  if (!mg_grow(&size, (size_t)columns, (size_t)column_size) || size > call->device->largest_buffer || !mg_grow(&whole, size, 1))
+  if (!mg_grow(&size, (size_t)columns, (size_t)column_size) || size > call->device->largest_buffer ||
+      !mg_grow(&whole, size, 1))
     return MG_ERROR_DEVICE_LIMIT;
   mg_cl_line *lines = malloc(whole);
   if (!lines) return MG_ERROR_MEMORY;
@@ -96,10 +102,16 @@ mg_status mg_cl_upload_weights(const mg_cl_context *call, const mg_cl_rows *rows
 }
 
 mg_cl_product mg_cl_layer_product(const mg_cl_weights *w, const mg_cl_view *c, const mg_strides *strides, size_t size) {
-  return (mg_cl_product){
-      .p = {.last_column = (int)w->columns - 4, .b = {.row = (int)w->columns, .column = 1},
-            .c = mg_cl_matrix_of(c, strides, size), .alpha = 1, .b_lines = {.column = 1}},
-      .form = w->form, .b = w->values, .c = c->buffer->memory, .terms = w->terms, .b_lines = w->lines};
+  return (mg_cl_product){.p = {.last_column = (int)w->columns - 4,
+                               .b = {.row = (int)w->columns, .column = 1},
+                               .c = mg_cl_matrix_of(c, strides, size),
+                               .alpha = 1,
+                               .b_lines = {.column = 1}},
+                         .form = w->form,
+                         .b = w->values,
+                         .c = c->buffer->memory,
+                         .terms = w->terms,
+                         .b_lines = w->lines};
 }
 
 mg_status mg_cl_check_layer(const mg_cl_context *call, const mg_cl_device *device, const mg_cl_weights *weights,

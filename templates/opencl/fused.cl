@@ -7,7 +7,7 @@
 #include "activations.h"
 
 /* A number's bits stand where a view's first element would. */
-#define INPUT(i)                                         \
+#define INPUT(i)                                           \
   (p.numbers >> i & 1 ? vf_all(as_float(p.operands[i].at)) \
                       : vf_gather(x##i + offset_of(p.operands[i], place), p.operands[i].column, count))
 

@@ -19,7 +19,8 @@ static __attribute__((noinline)) vf activated(vf x, int kind, float slope, float
 #define ACTIVATE(how, x) activated(x, how.kind, how.slope, how.offset, p.clip)
 /* One minus a gate, which cells.h explains. */
 #define COMPLEMENT(x) (p.gate.kind == MG_SIGMOID ? ACTIVATE(p.gate, -(x)) : 1 - ACTIVATE(p.gate, x))
-#define INPUT(gate) vf_gather(x + offset_of(p.x, place + (int4)(gate * p.hidden, 0, 0, -p.first_frame)), p.x.column, count)
+#define INPUT(gate) \
+  vf_gather(x + offset_of(p.x, place + (int4)(gate * p.hidden, 0, 0, -p.first_frame)), p.x.column, count)
 /* `terms` has a row of biases for each gate, and then the cell's other terms. */
 #define SUMS(gate) (INPUT(gate) + ROW(terms, gate) + sums[0][gate])
 #define PEEPING(gate, c) (p.has_peepholes ? vf_madd(SUMS(gate), ROW(terms, QUADS + gate), c) : SUMS(gate))
@@ -82,7 +83,8 @@ kernel void recurrent(mg_cl_cell_parameters p, global const float *x, WEIGHTS b,
         vf c = ROW(work, CELL_KEPT);
         const vf input_gate = ACTIVATE(p.gate, PEEPING(0, c)), forget = PEEPING(2, c);
         c = vf_lstm_memory(c, p.coupled ? input_gate : COMPLEMENT(forget), input_gate, ACTIVATE(p.candidate, SUMS(3)));
-        next = vf_lstm_state(ACTIVATE(p.gate, PEEPING(1, c)), activated(c, p.output.kind, p.output.slope, p.output.offset, 0));
+        next = vf_lstm_state(ACTIVATE(p.gate, PEEPING(1, c)),
+                             activated(c, p.output.kind, p.output.slope, p.output.offset, 0));
         ROW(work, CELL_KEPT) = c;
         if (!is_last) ROW(work, CELL_SECOND_SOURCE) = next;
       }

@@ -103,31 +103,35 @@ MG_INLINE void accumulate(word4 sums[ROWS][QUADS], int quads, global const word 
   const int whole = depth & ~3;
   for (int l = 4 * SLICE; l < whole; l += 4 * SLICES) {
     word4 block[QUADS][4];
-    EACH(q, QUADS) if (q < quads) {
+    EACH(q, QUADS)
+      if (q < quads) {
 #if FORM == FORM_COLUMNS
-      const word4 c0 = LOAD_QUAD(B_COLUMN(columns[q]) + l), c1 = LOAD_QUAD(B_COLUMN(columns[q] + 1) + l);
-      const word4 c2 = LOAD_QUAD(B_COLUMN(columns[q] + 2) + l), c3 = LOAD_QUAD(B_COLUMN(columns[q] + 3) + l);
-      block[q][0] = (word4)(c0.s0, c1.s0, c2.s0, c3.s0);
-      block[q][1] = (word4)(c0.s1, c1.s1, c2.s1, c3.s1);
-      block[q][2] = (word4)(c0.s2, c1.s2, c2.s2, c3.s2);
-      block[q][3] = (word4)(c0.s3, c1.s3, c2.s3, c3.s3);
+        const word4 c0 = LOAD_QUAD(B_COLUMN(columns[q]) + l), c1 = LOAD_QUAD(B_COLUMN(columns[q] + 1) + l);
+        const word4 c2 = LOAD_QUAD(B_COLUMN(columns[q] + 2) + l), c3 = LOAD_QUAD(B_COLUMN(columns[q] + 3) + l);
+        block[q][0] = (word4)(c0.s0, c1.s0, c2.s0, c3.s0);
+        block[q][1] = (word4)(c0.s1, c1.s1, c2.s1, c3.s1);
+        block[q][2] = (word4)(c0.s2, c1.s2, c2.s2, c3.s2);
+        block[q][3] = (word4)(c0.s3, c1.s3, c2.s3, c3.s3);
 #else
-      EACH(i, 4) block[q][i] = B_QUAD((l & ~3) + i, columns[q]);
+        EACH(i, 4) block[q][i] = B_QUAD((l & ~3) + i, columns[q]);
 #endif
-    }
+      }
     EACH(r, ROWS) {
       const word4 x = LOAD_QUAD(a + (rows[r] + l));
-      EACH(q, QUADS) if (q < quads) {
-        sums[r][q] = multiply_add(multiply_add(sums[r][q], x.s0, block[q][0]), x.s1, block[q][1]);
-        sums[r][q] = multiply_add(multiply_add(sums[r][q], x.s2, block[q][2]), x.s3, block[q][3]);
-      }
+      EACH(q, QUADS)
+        if (q < quads) {
+          sums[r][q] = multiply_add(multiply_add(sums[r][q], x.s0, block[q][0]), x.s1, block[q][1]);
+          sums[r][q] = multiply_add(multiply_add(sums[r][q], x.s2, block[q][2]), x.s3, block[q][3]);
+        }
     }
   }
-  for (int l = whole + SLICE; l < depth; l += SLICES)
-    EACH(q, QUADS) if (q < quads) {
-      const word4 y = B_QUAD(l, columns[q]);
-      EACH(r, ROWS) sums[r][q] = multiply_add(sums[r][q], a[rows[r] + l], y);
-    }
+  for (int l = whole + SLICE; l < depth; l += SLICES) {
+    EACH(q, QUADS)
+      if (q < quads) {
+        const word4 y = B_QUAD(l, columns[q]);
+        EACH(r, ROWS) sums[r][q] = multiply_add(sums[r][q], a[rows[r] + l], y);
+      }
+  }
 }
 
 #if SPLIT
@@ -139,7 +143,8 @@ MG_INLINE int share_index(int slice, int index) {
 
 /* Every work item of the group must call this. */
 MG_INLINE void share(local word4 *shares, word4 sums[ROWS][QUADS]) {
-  EACH(r, ROWS) EACH(q, QUADS) shares[share_index(SLICE, r * QUADS + q)] = sums[r][q];
+  EACH(r, ROWS)
+    EACH(q, QUADS) shares[share_index(SLICE, r * QUADS + q)] = sums[r][q];
   barrier(CLK_LOCAL_MEM_FENCE);
 }
 

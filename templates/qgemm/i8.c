@@ -17,15 +17,16 @@ MG_INLINE void sum_strip(const band *at, const mg_i8_choice *kernel, ptrdiff_t l
     const ptrdiff_t column = first + done, left = columns - done;
     while (kernel->width > left && kernel[1].width) kernel++;
     count = left < kernel->width ? left : left & -kernel->width;
-    kernel->run(&at->tile, at->a, at->info, at->b + column * at->tile.steps * 4, at->terms + column,
-                sums + done, count);
+    kernel->run(&at->tile, at->a, at->info, at->b + column * at->tile.steps * 4, at->terms + column, sums + done,
+                count);
   }
 }
 
 /* All that the bands of a block share. */
 MG_INLINE band any_band(const mg_i8_product *p, const mg_block *block, ptrdiff_t a_stride) {
   const ptrdiff_t steps = mg_i8_steps(p->kernels, block->depth.count), panel = p->base.panel;
-  band at = {{steps, a_stride, 4 * steps * panel, 0, block->schedule.blocking.pipeline}, NULL, block->packed_b, NULL, NULL};
+  band at = {
+      {steps, a_stride, 4 * steps * panel, 0, block->schedule.blocking.pipeline}, NULL, block->packed_b, NULL, NULL};
   if (p->terms) {
     at.b = (const char *)p->base.operands.b + block->columns.start * steps * 4;
     at.terms = p->terms + block->columns.start;
@@ -81,8 +82,12 @@ static void multiply(const mg_product *product, const mg_block *block) {
     }
     at.tile.c_stride = MG_I8_STRIP;
     for (; column < columns; column += MG_I8_STRIP) {
-      const mg_i8_strip strip = {sums, at.info, rows, mg_min(columns - column, MG_I8_STRIP),
-                                 block->columns.start + column, c_offset + column * c->column};
+      const mg_i8_strip strip = {sums,
+                                 at.info,
+                                 rows,
+                                 mg_min(columns - column, MG_I8_STRIP),
+                                 block->columns.start + column,
+                                 c_offset + column * c->column};
       sum_strip(&at, widest, kernels->lanes, column, strip.columns, sums);
       p->store(p, &strip);
     }

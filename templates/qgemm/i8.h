@@ -54,9 +54,9 @@ enum {
   MG_I8_STRIP = 128, /* columns of sums that wait in the first-level cache to become outputs */
   MG_I8_TALLEST = 8,
   MG_I8_RUN = (MG_I8_TALLEST - 1) * MG_I8_STRIP, /* the most sums in one run. See mg_i8_sum_run */
-  MG_I8_SHALLOW = 8, /* bytes: integer rows no longer than this are packed several to a vector */
+  MG_I8_SHALLOW = 8,                       /* bytes: integer rows no longer than this are packed several to a vector */
   MG_I8_DEEPEST = INT32_MAX / (127 * 127), /* no deeper product is sure to fit, whatever its operands */
-  MG_I8_SLACK = 16,  /* terms that may be read past the last panel */
+  MG_I8_SLACK = 16,                        /* terms that may be read past the last panel */
   MG_I8_LINE_EXTRA = MG_LINE + sizeof(mg_i8_row) /* whole vectors of widened A, and a line's terms */
 };
 
@@ -74,9 +74,9 @@ typedef void (*mg_i8_store)(const mg_i8_product *product, const mg_i8_strip *str
 
 typedef struct mg_i8_kernels {
   int lanes;
-  int rows;      /* the tallest kernel */
-  int row_group; /* 2 where rows and steps go in pairs, or 1 */
-  int a_size;    /* bytes for each value of a packed row */
+  int rows;                         /* the tallest kernel */
+  int row_group;                    /* 2 where rows and steps go in pairs, or 1 */
+  int a_size;                       /* bytes for each value of a packed row */
   const mg_i8_choice *const *tiles; /* by height - 1 */
 
   /* For float layers. Each scale is the value of one unit of its row or column. */
@@ -95,12 +95,12 @@ struct mg_i8_product {
   const mg_i8_kernels *kernels;
   const uint32_t *terms; /* of a layer's columns. Null if the product packs B, which they then follow */
   mg_i8_store store;
-  bool shallow;          /* packed rows hold MG_I8_SHALLOW values, and not whole vectors */
-  bool plain;            /* C takes the sums as they are, so kernels may write it */
-  const float *scales;   /* one for each column, or null */
-  const float *bias;     /* likewise. A float layer's are padded to whole panels */
+  bool shallow;        /* packed rows hold MG_I8_SHALLOW values, and not whole vectors */
+  bool plain;          /* C takes the sums as they are, so kernels may write it */
+  const float *scales; /* one for each column, or null */
+  const float *bias;   /* likewise. A float layer's are padded to whole panels */
   mg_activation activation;
-  bool refines;          /* see mg_i8_refine */
+  bool refines; /* see mg_i8_refine */
 };
 
 MG_INLINE ptrdiff_t mg_i8_steps(const mg_i8_kernels *kernels, ptrdiff_t depth) {

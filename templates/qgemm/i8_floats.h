@@ -9,7 +9,10 @@ MG_INLINE vu widen_range(vu range, vf x) { return vu_larger(range, (vu)x & 0x7FF
 
 /* The value of one unit. It is NaN if the range isn't finite, and is never zero or subnormal. */
 MG_INLINE float unit_of(uint32_t range) {
-  const union { uint32_t bits; float value; } largest = {range};
+  const union {
+    uint32_t bits;
+    float value;
+  } largest = {range};
   const float scale = largest.value / 127;
   return range >= 0x7F800000 ? __builtin_nanf("") : scale > 0x1p-126f ? scale : 0x1p-126f;
 }
@@ -18,7 +21,7 @@ MG_INLINE float unit_of(uint32_t range) {
 static MG_NOINLINE void gather(vf *to, const float *from, ptrdiff_t stride, ptrdiff_t n) {
   to[1] = to[2] = to[3] = vf_all(0);
   if (stride == 1) {
-    MG_UNROLL(1)
+  MG_UNROLL(1)
     for (; n > 0; n -= LANES, from += LANES) *to++ = vf_load_first(from, n);
     return;
   }

@@ -14,7 +14,9 @@ MG_INLINE int32_t lowest(mg_integer type) {
 MG_INLINE int32_t highest(mg_integer type) { return type == MG_TYPE_UINT8 ? UINT8_MAX : ~lowest(type); }
 MG_INLINE bool is_finite(float x) { return __builtin_fabsf(x) < __builtin_inff(); }
 
-typedef struct { int64_t low, high; } interval;
+typedef struct {
+  int64_t low, high;
+} interval;
 
 /* The sums that k products can reach, or something wider than any int32 if that is so. */
 static interval reach(mg_integer a_type, int32_t a_zero, mg_integer b_type, int32_t b_zero, ptrdiff_t k) {
@@ -37,7 +39,8 @@ static mg_status check_requant(const mg_requant *r, ptrdiff_t n) {
     case MG_REQUANT_SHIFT: valid &= (unsigned)r->shift <= 62; break;
     case MG_REQUANT_SCALE:
       if (!r->scales) valid &= is_finite(r->scale);
-      else for (ptrdiff_t column = 0; column < n; column++) valid &= is_finite(r->scales[column]);
+      else
+        for (ptrdiff_t column = 0; column < n; column++) valid &= is_finite(r->scales[column]);
       break;
     default: valid = false;
   }
@@ -58,13 +61,15 @@ mg_status mg_q8_check(const mg_quantization *q, mg_integer a_type, ptrdiff_t n, 
 }
 
 void mg_q8_pack_columns(int tier, const mg_quantization *given, ptrdiff_t n, char *panels, uint32_t *terms,
-                        uint32_t *totals, const char *b, const mg_strides *strides, ptrdiff_t depth, ptrdiff_t columns) {
+                        uint32_t *totals, const char *b, const mg_strides *strides, ptrdiff_t depth,
+                        ptrdiff_t columns) {
   const mg_q8_kernels *kernels = mg_q8_by_tier[tier];
   const uint32_t flip = mg_q8_flip(given->b_type);
   if (mg_q8_takes_dots(tier, given, n, depth))
     kernels->pack_dots(panels, terms, totals, b, strides, depth, columns, flip);
   else
-    kernels->pack_columns(panels, terms, totals, mg_i8_steps(mg_i8_by_tier[tier], depth), b, strides, depth, columns, flip);
+    kernels->pack_columns(panels, terms, totals, mg_i8_steps(mg_i8_by_tier[tier], depth), b, strides, depth, columns,
+                          flip);
 }
 
 void mg_q8_complete_terms(const mg_quantization *q, mg_integer a_type, ptrdiff_t depth, ptrdiff_t first,
@@ -72,7 +77,8 @@ void mg_q8_complete_terms(const mg_quantization *q, mg_integer a_type, ptrdiff_t
   const uint32_t a_zero = mg_q8_signed_zero(q->a_zero, a_type);
   const mg_quantization given = *q;
   for (ptrdiff_t column = 0; column < columns; column++) {
-    const uint32_t b_zero = mg_q8_signed_zero(given.b_zeros ? given.b_zeros[first + column] : given.b_zero, given.b_type);
+    const uint32_t b_zero =
+        mg_q8_signed_zero(given.b_zeros ? given.b_zeros[first + column] : given.b_zero, given.b_type);
     const uint32_t bias = given.bias ? (uint32_t)given.bias[first + column] : 0;
     terms[column] += bias - a_zero * (totals[column] - (uint32_t)depth * b_zero);
   }
@@ -89,8 +95,8 @@ static void pack_a(const mg_product *product, const mg_block *block) {
 }
 
 MG_INLINE mg_q8_requant prepared(const mg_requant *r) {
-  mg_q8_requant made = {r->kind, r->type, lowest(r->type), highest(r->type), r->scale, r->zero_point,
-                        r->multiplier, r->shift, 0, 0};
+  mg_q8_requant made = {
+      r->kind, r->type, lowest(r->type), highest(r->type), r->scale, r->zero_point, r->multiplier, r->shift, 0, 0};
   if (r->kind != MG_REQUANT_SHIFT) return made;
   const int64_t unit = 1ll << r->shift, added = (int64_t)r->offset * r->multiplier + (unit >> 1);
   made.fraction = added & (unit - 1);

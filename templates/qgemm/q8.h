@@ -18,8 +18,8 @@ typedef struct mg_q8_requant {
 
 typedef struct mg_q8_kernels {
   /* XORing with `flip` makes the bytes signed. Each row's term includes -b_zero times its total. */
-  void (*pack_rows)(const mg_i8_rows *to, const char *a, const mg_strides *strides, ptrdiff_t depth,
-                    uint32_t flip, uint32_t b_zero);
+  void (*pack_rows)(const mg_i8_rows *to, const char *a, const mg_strides *strides, ptrdiff_t depth, uint32_t flip,
+                    uint32_t b_zero);
   /* Writes whole panels, and for each of their columns the tier's term and the signed bytes' total. */
   void (*pack_columns)(char *panels, uint32_t *terms, uint32_t *totals, ptrdiff_t steps, const char *b,
                        const mg_strides *strides, ptrdiff_t depth, ptrdiff_t columns, uint32_t flip);
@@ -49,7 +49,9 @@ MG_INLINE bool mg_is_byte(mg_integer type) { return type == MG_TYPE_UINT8 || typ
 
 MG_INLINE uint32_t mg_q8_flip(mg_integer type) { return type == MG_TYPE_UINT8 ? 0x80808080 : 0; }
 
-MG_INLINE uint32_t mg_q8_signed_zero(int32_t zero, mg_integer type) { return (uint32_t)zero - (mg_q8_flip(type) & 0xFF); }
+MG_INLINE uint32_t mg_q8_signed_zero(int32_t zero, mg_integer type) {
+  return (uint32_t)zero - (mg_q8_flip(type) & 0xFF);
+}
 
 /* Whether C's rows follow one another with no gaps. */
 MG_INLINE bool mg_q8_is_run(const mg_operands *o) { return o->c_strides.column == 1 && o->c_strides.row == o->shape.n; }

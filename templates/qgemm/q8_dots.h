@@ -32,7 +32,7 @@ static void pack_dots(char *to, uint32_t *terms, uint32_t *totals, const char *b
                          strides->row == 1 && depth >= Q_BYTES);
       if (l + Q_BYTES > depth) x &= last_mask(depth);
       total = vq_add_quads(total, x);
-      MG_UNROLL(4)
+  MG_UNROLL(4)
       for (int part = 0; part < Q_DOT_PARTS; part++) vq_store(to + part * Q_BYTES, vq_dot_part(x, part));
     }
     terms[column] = 0;

@@ -9,7 +9,7 @@ MG_INLINE vq gathered(const char *from, ptrdiff_t stride, ptrdiff_t n, uint32_t 
     x = vq_load_first(from, n);
   } else {
     int8_t bytes[Q_BYTES] = {0};
-    MG_UNROLL(1)
+  MG_UNROLL(1)
     for (ptrdiff_t index = 0; index < n; index++) bytes[index] = (int8_t)from[index * stride];
     x = vq_load(bytes);
   }

@@ -45,7 +45,10 @@ MG_INLINE bool rounds_in_float(const mg_q8_requant *r) {
   return r->type != MG_TYPE_INT32 && r->zero_point > -(1 << 21) && r->zero_point < 1 << 21;
 }
 
-typedef struct { vf low, high; vu zero; } rounding;
+typedef struct {
+  vf low, high;
+  vu zero;
+} rounding;
 
 MG_INLINE rounding rounding_of(const mg_q8_requant *r, uint32_t less) {
   return (rounding){vf_all((float)(r->low - r->zero_point)), vf_all((float)(r->high - r->zero_point)),
@@ -107,7 +110,7 @@ static MG_NOINLINE void store_scaled_bytes(const mg_q8_product *p, const float *
     vf scale[4], edge[4];
     const float *from = scales ? scales + strip->first_column + column : NULL;
     if (scales && left < Q_BYTES) {
-      MG_UNROLL(1)
+  MG_UNROLL(1)
       for (int i = 0; i < 4; i++) edge[i] = left > i * LANES ? vf_load_first(from + i * LANES, left - i * LANES) : vf_all(0);
       from = (const float *)edge;
     }

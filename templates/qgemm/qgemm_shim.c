@@ -39,8 +39,14 @@ static bool read_requant(PyObject *packed, ptrdiff_t n, mg_requant *r) {
   const int32_t *words = (const int32_t *)view.data;
   const float *scales = (const float *)(words + SCALES);
   const ptrdiff_t count = view.shape[0] - SCALES;
-  *r = (mg_requant){words[KIND], words[TYPE], words[OFFSET], words[MULTIPLIER], words[SHIFT],
-                    count == 1 ? *scales : 0, count > 1 ? scales : NULL, words[ZERO_POINT]};
+  *r = (mg_requant){words[KIND],
+                    words[TYPE],
+                    words[OFFSET],
+                    words[MULTIPLIER],
+                    words[SHIFT],
+                    count == 1 ? *scales : 0,
+                    count > 1 ? scales : NULL,
+                    words[ZERO_POINT]};
   return r->kind != MG_REQUANT_SCALE || count == 1 || count == n;
 }
 
@@ -57,8 +63,8 @@ static mg_status multiply(const binding *self, const void *data, const mg_operan
 MG_API PyObject *shim_qgemm(const binding *self, PyObject *const *arguments, mg_status *status) {
   array a, b, zeros, out;
   mg_quantization q = {0};
-  if (!read_bytes_type(arguments[0], &a, &q.a_type) || !read_bytes_type(arguments[1], &b, &q.b_type) ||
-      !a.rank || !read_int32(arguments[2], &q.a_zero))
+  if (!read_bytes_type(arguments[0], &a, &q.a_type) || !read_bytes_type(arguments[1], &b, &q.b_type) || !a.rank ||
+      !read_int32(arguments[2], &q.a_zero))
     return decline(status);
   const ptrdiff_t n = b.rank > 1 ? b.shape[b.rank - 1] : 1;
   if (arguments[3] && read_array(arguments[3], &zeros)) {

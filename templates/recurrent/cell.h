@@ -63,7 +63,7 @@ typedef void (*mg_small_kernel)(const mg_small_run *run);
 /* Whether a cell gets a small kernel: it has the usual activations, and its float weights stay in the
  * first-level cache. cell_kinds.h asks this of a workload's layers too. */
 enum { MG_SMALL_DEPTH = 128, MG_SMALL_WEIGHTS = 7200 };
-#define MG_IS_SMALL(precision, gate, candidate, gates, depth, hidden, lanes)                              \
+#define MG_IS_SMALL(precision, gate, candidate, gates, depth, hidden, lanes)                               \
   ((precision) == MG_F32 && (gate) == MG_SIGMOID && (candidate) == MG_TANH && (depth) <= MG_SMALL_DEPTH && \
    (int64_t)(gates) * (depth) * (((hidden) + (lanes) - 1) & -(lanes)) <= MG_SMALL_WEIGHTS)
 
@@ -109,8 +109,8 @@ typedef struct mg_stack {
 } mg_stack;
 
 /* sequence.c runs a stack. The memory is an LSTM's, and may be null. */
-mg_status mg_stack_scratch_size(const mg_stack *stack, ptrdiff_t frames, ptrdiff_t batch,
-                                const mg_context *context, size_t *size);
+mg_status mg_stack_scratch_size(const mg_stack *stack, ptrdiff_t frames, ptrdiff_t batch, const mg_context *context,
+                                size_t *size);
 mg_status mg_stack_run(const mg_stack *stack, const mg_sequences *sequences, const mg_lstm_memory *memory,
                        const mg_context *context);
 mg_status mg_stack_run_dense(const mg_stack *stack, ptrdiff_t frames, ptrdiff_t batch, const float *x, float *h,

@@ -15,7 +15,9 @@
 #define EACH MG_UNROLL(2) for (int i = 0; i < count; i++)
 
 /* 2^y = power * (even + odd) / (even - odd): a minimax fit to the fraction of y, for |y| <= 127. */
-typedef struct { vf power[2], even[2], odd[2]; } exponential;
+typedef struct {
+  vf power[2], even[2], odd[2];
+} exponential;
 
 MG_INLINE void exp2_of(exponential *e, vf *x, int count, const float *scale, float limit) {
   const vf rounder = vf_all(12582912.0f + 127.0f);

@@ -1,11 +1,10 @@
 #include "form.h"
 
 /* The fields that the two public structures share. */
-#define SHARED_FIELDS(w)                                                                              \
-  .inputs = w->inputs, .hidden = w->hidden, .layers = w->layers, .clip = w->clip,                     \
-  .precision = w->precision, .stored = w->stored, .input_bias = w->input_bias,                        \
-  .recurrent_bias = w->recurrent_bias, .input = {w->input_weights, w->input_scales, w->inputs},       \
-  .recurrent = {w->recurrent_weights, w->recurrent_scales, 0}
+#define SHARED_FIELDS(w)                                                                                     \
+  .inputs = w->inputs, .hidden = w->hidden, .layers = w->layers, .clip = w->clip, .precision = w->precision, \
+  .stored = w->stored, .input_bias = w->input_bias, .recurrent_bias = w->recurrent_bias,                     \
+  .input = {w->input_weights, w->input_scales, w->inputs}, .recurrent = {w->recurrent_weights, w->recurrent_scales, 0}
 
 #define FUNCTION(given) ((mg_function){(given).kind, (given).slope, (given).offset})
 
@@ -16,11 +15,12 @@ static bool is_valid(const mg_function *f) {
 
 static MG_SETUP mg_status complete(mg_form *form, mg_direction direction, bool custom_activations) {
   enum { MOST_UNITS = 1 << 24, MOST_LAYERS = 1 << 16 };
-  if ((size_t)form->inputs > MOST_UNITS || (size_t)form->hidden > MOST_UNITS || (size_t)form->width > (size_t)form->hidden ||
-      (size_t)form->layers - 1 >= MOST_LAYERS)
+  if ((size_t)form->inputs > MOST_UNITS || (size_t)form->hidden > MOST_UNITS ||
+      (size_t)form->width > (size_t)form->hidden || (size_t)form->layers - 1 >= MOST_LAYERS)
     return MG_ERROR_SIZE;
-  if ((unsigned)direction > MG_BIDIRECTIONAL || (unsigned)form->stored > MG_INT8 || (unsigned)form->precision > MG_INT8 ||
-      !(form->clip >= 0) || (form->projected && form->inputs != form->gates * form->hidden))
+  if ((unsigned)direction > MG_BIDIRECTIONAL || (unsigned)form->stored > MG_INT8 ||
+      (unsigned)form->precision > MG_INT8 || !(form->clip >= 0) ||
+      (form->projected && form->inputs != form->gates * form->hidden))
     return MG_ERROR_VALUE;
   form->directions = direction == MG_BIDIRECTIONAL ? 2 : 1;
   form->reverse = direction == MG_REVERSE;
@@ -35,8 +35,9 @@ static MG_SETUP mg_status complete(mg_form *form, mg_direction direction, bool c
 }
 
 MG_SETUP mg_status mg_gru_form(const mg_gru_weights *w, mg_form *form) {
-  *form = (mg_form){SHARED_FIELDS(w), .gates = MG_GRU_GATES, .width = w->hidden, .projected = w->projected,
-                    .reset_after = !w->reset_before, .update_takes_candidate = w->update_takes_candidate};
+  *form = (mg_form){
+      SHARED_FIELDS(w),          .gates = MG_GRU_GATES,           .width = w->hidden,
+      .projected = w->projected, .reset_after = !w->reset_before, .update_takes_candidate = w->update_takes_candidate};
   for (int side = 0; side < 2; side++) {
     const mg_gru_activations *given = side ? &w->second : &w->first;
     form->functions[side][MG_FOR_GATES] = FUNCTION(given->gate);
@@ -46,8 +47,12 @@ MG_SETUP mg_status mg_gru_form(const mg_gru_weights *w, mg_form *form) {
 }
 
 MG_SETUP mg_status mg_lstm_form(const mg_lstm_weights *w, mg_form *form) {
-  *form = (mg_form){SHARED_FIELDS(w), .gates = MG_LSTM_GATES, .width = w->proj_size ? w->proj_size : w->hidden,
-                    .coupled = w->coupled, .narrows = w->proj_size, .peepholes = w->peepholes,
+  *form = (mg_form){SHARED_FIELDS(w),
+                    .gates = MG_LSTM_GATES,
+                    .width = w->proj_size ? w->proj_size : w->hidden,
+                    .coupled = w->coupled,
+                    .narrows = w->proj_size,
+                    .peepholes = w->peepholes,
                     .narrowing = {w->proj_weights, w->proj_scales, w->proj_size ? w->hidden : 0}};
   for (int side = 0; side < 2; side++) {
     const mg_lstm_activations *given = side ? &w->second : &w->first;

@@ -27,8 +27,9 @@ MG_INLINE ptrdiff_t copy_stride(const mg_stack *stack) { return mg_round_up(stac
 
 /* A tile for each row. Looking ahead takes two frames' whole rows, and then those copies. */
 MG_INLINE ptrdiff_t sums_bytes(const mg_stack *stack, ptrdiff_t rows, ptrdiff_t frames) {
-  const ptrdiff_t floats = !could_look_ahead(stack, rows, frames) ? tile_floats(stack)
-                           : 2 * (stack->row_stride + (rows > 1 ? copy_stride(stack) : 0));
+  const ptrdiff_t floats = !could_look_ahead(stack, rows, frames)
+                               ? tile_floats(stack)
+                               : 2 * (stack->row_stride + (rows > 1 ? copy_stride(stack) : 0));
   return mg_round_up(rows * floats * (ptrdiff_t)sizeof(float), MG_LINE);
 }
 
@@ -36,9 +37,8 @@ size_t mg_stepper_bytes(const mg_stack *stack, ptrdiff_t rows, ptrdiff_t frames)
   return (size_t)sums_bytes(stack, rows, frames) + (size_t)mg_round_up(rows * stack->packed_row, MG_LINE);
 }
 
-void mg_start_stepper(mg_stepper *s, const mg_stack *stack, const mg_cell *cell, ptrdiff_t rows,
-                      ptrdiff_t frames, bool steady, const float *first_row, char *scratch,
-                      const mg_context *context) {
+void mg_start_stepper(mg_stepper *s, const mg_stack *stack, const mg_cell *cell, ptrdiff_t rows, ptrdiff_t frames,
+                      bool steady, const float *first_row, char *scratch, const mg_context *context) {
   MG_ASSERT(rows > 0 && frames >= 0);
   MG_ASSERT(scratch == mg_align(scratch));
   const ptrdiff_t hidden = stack->hidden, width = tile_floats(stack);
@@ -47,14 +47,19 @@ void mg_start_stepper(mg_stepper *s, const mg_stack *stack, const mg_cell *cell,
   s->sums = (float *)scratch;
   s->frames = 0;
   s->tile = (mg_cell_tile){cell, rows, 0, stack->band, stack->row_stride, width, s->sums, NULL, NULL, NULL};
-  s->block = (mg_block){.rows = {0, rows}, .packed_a = scratch + sums_bytes(stack, rows, frames),
+  s->block = (mg_block){.rows = {0, rows},
+                        .packed_a = scratch + sums_bytes(stack, rows, frames),
                         .schedule = mg_schedule_here(context, stack->tier, work)};
   for (int index = 0; index < 2 && cell->stages[index].weights; index++) {
     const mg_linear *weights = cell->stages[index].weights;
     mg_ready_stage *ready = &s->stages[index];
-    ready->product.base.operands =
-        (mg_operands){{rows, weights->outputs, weights->inputs, 1, 1}, first_row, NULL, s->sums,
-                      {stack->row_stride, 1, 0, 0}, {0, 0, 0, 0}, {width, 1, 0, 0}};
+    ready->product.base.operands = (mg_operands){{rows, weights->outputs, weights->inputs, 1, 1},
+                                                 first_row,
+                                                 NULL,
+                                                 s->sums,
+                                                 {stack->row_stride, 1, 0, 0},
+                                                 {0, 0, 0, 0},
+                                                 {width, 1, 0, 0}};
     s->block.depth.count = weights->inputs;
     mg_linear_prepare(weights, &ready->product);
     if (has_floats(stack)) mg_f32_start_tiling(&ready->product.base, &s->block, &ready->tiling);
@@ -94,7 +99,8 @@ MG_INLINE void multiply_floats(const mg_ready_stage *ready, const float *a, ptrd
 }
 
 MG_INLINE void copy_units(float *to, const float *from, const mg_stack *stack, ptrdiff_t rows) {
-  for (; rows--; to += copy_stride(stack), from += stack->row_stride) __builtin_memcpy(to, from, AHEAD_UNITS * sizeof(float));
+  for (; rows--; to += copy_stride(stack), from += stack->row_stride)
+    __builtin_memcpy(to, from, AHEAD_UNITS * sizeof(float));
 }
 
 /* With few sequences, each weight is loaded for few multiply-adds, and the loads set the pace. But
@@ -116,7 +122,8 @@ static void run_looking_ahead(mg_stepper *s, const float *previous, float *curre
   tile->c_stride = backwards ? -width : width;
   if (rows > 1) {
     float *copies = s->sums + 2 * rows * width, *second = copies + rows * copy_stride(stack);
-    for (ptrdiff_t unit = 0; !s->frames && unit < band; unit += AHEAD_UNITS) copy_units(copies + unit, previous + unit, stack, rows);
+    for (ptrdiff_t unit = 0; !s->frames && unit < band; unit += AHEAD_UNITS)
+      copy_units(copies + unit, previous + unit, stack, rows);
     both = copies, own = backwards ? second : copies, next_copies = backwards ? copies : second, both_sums = s->sums;
     tile->a_stride = copy_stride(stack);
     tile->c_stride = width;
@@ -134,12 +141,13 @@ static void run_looking_ahead(mg_stepper *s, const float *previous, float *curre
     s->tile.sums = sums;
     finish(s, stage, units, previous, current);
     if (next_copies) copy_units(next_copies + units.start, current + units.start, stack, rows);
-    for (ptrdiff_t row = 0; row < rows; row++) __builtin_memset(sums + row * width, 0, (size_t)columns.count * sizeof(float));
+    for (ptrdiff_t row = 0; row < rows; row++)
+      __builtin_memset(sums + row * width, 0, (size_t)columns.count * sizeof(float));
   }
 }
 
-MG_INLINE void run_stage(mg_stepper *s, const mg_stage *stage, const mg_ready_stage *ready,
-                         const float *previous, float *current, bool backwards) {
+MG_INLINE void run_stage(mg_stepper *s, const mg_stage *stage, const mg_ready_stage *ready, const float *previous,
+                         float *current, bool backwards) {
   const mg_product *product = &ready->product.base;
   const ptrdiff_t units_in_all = stage->units, step = TILE_VECTORS * s->stack->lanes;
   const float *source = stage->source == MG_PREVIOUS_STATE ? previous : current + stage->source * s->stack->band;
@@ -157,7 +165,9 @@ MG_INLINE void run_stage(mg_stepper *s, const mg_stage *stage, const mg_ready_st
       s->block.columns = (mg_range){first + part.start, part.count};
       s->block.c_offset = part.start;
       if (!has_floats(s->stack)) product->multiply(product, &s->block);
-      else multiply_floats(ready, source, s->tile.rows, 0, s->block.columns, ready->product.f32.bias, s->sums + part.start);
+      else
+        multiply_floats(ready, source, s->tile.rows, 0, s->block.columns, ready->product.f32.bias,
+                        s->sums + part.start);
     }
     finish(s, stage, units, previous, current);
   }
@@ -167,8 +177,7 @@ MG_INLINE void run_stage(mg_stepper *s, const mg_stage *stage, const mg_ready_st
 void mg_advance(mg_stepper *s, const float *previous, float *current) {
   const mg_stage *stages = s->tile.cell->stages;
   const bool backwards = s->frames & 1;
-  if (MAY_LOOK_AHEAD && s->looks_ahead)
-    run_looking_ahead(s, previous, current, backwards);
+  if (MAY_LOOK_AHEAD && s->looks_ahead) run_looking_ahead(s, previous, current, backwards);
   else
     for (int index = 0; index < 2 && stages[index].weights; index++)
       run_stage(s, &stages[index], &s->stages[index], previous, current, backwards);

@@ -25,9 +25,8 @@ size_t mg_stepper_bytes(const mg_stack *stack, ptrdiff_t rows, ptrdiff_t frames)
 
 /* Gets ready for so many frames. The scratch is aligned, and `first_row` is where the frames' rows start.
  * It is `steady` if each frame's `previous` will be the result of the one before, in every row. */
-void mg_start_stepper(mg_stepper *stepper, const mg_stack *stack, const mg_cell *cell, ptrdiff_t rows,
-                      ptrdiff_t frames, bool steady, const float *first_row, char *scratch,
-                      const mg_context *context);
+void mg_start_stepper(mg_stepper *stepper, const mg_stack *stack, const mg_cell *cell, ptrdiff_t rows, ptrdiff_t frames,
+                      bool steady, const float *first_row, char *scratch, const mg_context *context);
 
 /* Turns the input's sums in a frame's rows into its state. */
 void mg_advance(mg_stepper *stepper, const float *previous, float *current);

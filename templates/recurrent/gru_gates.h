@@ -32,8 +32,8 @@ MG_INLINE void open_gates(const mg_cell_tile *tile, bool reset_after, bool smoot
 }
 
 /* Activates some vectors of one row's candidate, and writes the new state over z. */
-MG_INLINE void update_vectors(const mg_cell_tile *t, const mg_curve *curve, ptrdiff_t row, ptrdiff_t unit,
-                              int count, bool reset_after, bool smooth) {
+MG_INLINE void update_vectors(const mg_cell_tile *t, const mg_curve *curve, ptrdiff_t row, ptrdiff_t unit, int count,
+                              bool reset_after, bool smooth) {
   const float *sums = t->sums + row * t->sums_stride + unit, *h = t->previous + row * t->row_stride + unit;
   float *z = t->current + row * t->row_stride + unit;
   /* sigmoid(x) = (tanh(x / 2) + 1) / 2 */
@@ -62,10 +62,16 @@ MG_INLINE void update(const mg_cell_tile *tile, bool reset_after, bool smooth) {
   }
 }
 
-static MG_NOINLINE void smooth_gates(const mg_cell_tile *tile, bool reset_after) { open_gates(tile, reset_after, true); }
-static MG_NOINLINE void straight_gates(const mg_cell_tile *tile, bool reset_after) { open_gates(tile, reset_after, false); }
+static MG_NOINLINE void smooth_gates(const mg_cell_tile *tile, bool reset_after) {
+  open_gates(tile, reset_after, true);
+}
+static MG_NOINLINE void straight_gates(const mg_cell_tile *tile, bool reset_after) {
+  open_gates(tile, reset_after, false);
+}
 static MG_NOINLINE void smooth_update(const mg_cell_tile *tile, bool reset_after) { update(tile, reset_after, true); }
-static MG_NOINLINE void straight_update(const mg_cell_tile *tile, bool reset_after) { update(tile, reset_after, false); }
+static MG_NOINLINE void straight_update(const mg_cell_tile *tile, bool reset_after) {
+  update(tile, reset_after, false);
+}
 
 MG_INLINE void any_gates(const mg_cell_tile *tile, bool reset_after) {
   if (!MG_HAS_OTHER_GATES || is_smooth(&tile->cell->gate)) smooth_gates(tile, reset_after);

@@ -36,8 +36,9 @@ MG_INLINE void remember(const mg_cell_tile *t, ptrdiff_t row, ptrdiff_t unit, in
   vf x[2];
   EACH x[i] = sums_of(CANDIDATE, at + i * LANES, t->band, sums + i * GATES * LANES);
   tanhs(x, count, 1, limit);
-  EACH x[i] = vf_lstm_memory(vf_load(old + i * LANES), vf_load(at + FORGET_GATE * t->band + i * LANES),
-                             vf_load(at + OPEN_INPUT * t->band + i * LANES), x[i]);
+  EACH
+    x[i] = vf_lstm_memory(vf_load(old + i * LANES), vf_load(at + FORGET_GATE * t->band + i * LANES),
+                          vf_load(at + OPEN_INPUT * t->band + i * LANES), x[i]);
   EACH vf_store(at + MEMORY * t->band + i * LANES, x[i]);
 }
 
@@ -49,11 +50,11 @@ MG_INLINE void show(const mg_cell_tile *t, ptrdiff_t row, ptrdiff_t unit, int co
   EACH vf_store(at + h + i * LANES, vf_lstm_state(vf_load(at + OPEN_OUTPUT * t->band + i * LANES), x[i]));
 }
 
-#define FOR_EACH_VECTOR(pass, argument)                                                            \
-  for (ptrdiff_t row = 0; row < t.rows; row++) {                                                   \
-    ptrdiff_t unit = 0;                                                                            \
+#define FOR_EACH_VECTOR(pass, argument)                                                                 \
+  for (ptrdiff_t row = 0; row < t.rows; row++) {                                                        \
+    ptrdiff_t unit = 0;                                                                                 \
     for (; PAIRED_TANHS && unit + LANES < t.units; unit += 2 * LANES) pass(&t, row, unit, 2, argument); \
-    for (; unit < t.units; unit += LANES) pass(&t, row, unit, 1, argument);                        \
+    for (; unit < t.units; unit += LANES) pass(&t, row, unit, 1, argument);                             \
   }
 
 static MG_NOINLINE void usual_gates(const mg_cell_tile *tile) {
@@ -111,7 +112,8 @@ static MG_NOINLINE void any_row(const mg_cell_tile *t, ptrdiff_t row) {
   if (!t->cell->coupled) open_gate(t, row, FORGET_GATE, old);
   open_gate(t, row, CANDIDATE, old);
   for (ptrdiff_t unit = 0; unit < units; unit += LANES) {
-    const vf memory = vf_lstm_memory(vf_load(old + unit), vf_load(forgotten + unit), vf_load(c + unit), vf_load(candidate + unit));
+    const vf memory =
+        vf_lstm_memory(vf_load(old + unit), vf_load(forgotten + unit), vf_load(c + unit), vf_load(candidate + unit));
     vf_store(c + unit, memory);
     vf_store(candidate + unit, memory);
   }
@@ -130,8 +132,9 @@ static void lstm_any(const mg_cell_tile *tile) {
 
 static void lstm_narrowed(const mg_cell_tile *tile) {
   const mg_cell_tile t = *tile;
-  for (ptrdiff_t row = 0; row < t.rows; row++)
-    MG_UNROLL(1)
+  for (ptrdiff_t row = 0; row < t.rows; row++) {
+  MG_UNROLL(1)
     for (ptrdiff_t unit = 0; unit < t.units; unit += LANES)
       vf_store(t.current + row * t.row_stride + unit, vf_load(t.sums + row * t.sums_stride + unit));
+  }
 }

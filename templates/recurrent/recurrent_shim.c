@@ -34,8 +34,11 @@ static mg_status run_lstm(const binding *self, const void *data, const mg_contex
 MG_INLINE mg_status run_call(const binding *self, int kind, const call *c) {
   const float rows = (float)c->q.frames * (float)c->q.batch;
   const bool fits_stack = rows <= 2 && self->values[HIDDEN] <= 256;
-  return run_task(self, kind == GRU ? run_gru : run_lstm, fits_stack ? NULL : kind == GRU ? gru_scratch : lstm_scratch, c,
-                  (float)self->values[FRAME_WORK] * rows);
+  return run_task(self, kind == GRU ? run_gru : run_lstm,
+                  fits_stack    ? NULL
+                  : kind == GRU ? gru_scratch
+                                : lstm_scratch,
+                  c, (float)self->values[FRAME_WORK] * rows);
 }
 
 MG_INLINE bool read_floats(PyObject *argument, int rank, ptrdiff_t features, array *view) {
@@ -43,11 +46,13 @@ MG_INLINE bool read_floats(PyObject *argument, int rank, ptrdiff_t features, arr
 }
 
 MG_INLINE bool read_state(const binding *self, int kind, PyObject *argument, ptrdiff_t batch, array *views) {
-  if (kind == LSTM && ((ptrdiff_t)type_of(argument) != self->values[TUPLE_TYPE] || python.PyTuple_Size(argument) != LSTM))
+  if (kind == LSTM &&
+      ((ptrdiff_t)type_of(argument) != self->values[TUPLE_TYPE] || python.PyTuple_Size(argument) != LSTM))
     return false;
   for (int part = 0; part < kind; part++) {
     array *view = &views[part];
-    if (!read_floats(kind == GRU ? argument : python.PyTuple_GetItem(argument, part), 3, self->values[WIDTH + part], view) ||
+    if (!read_floats(kind == GRU ? argument : python.PyTuple_GetItem(argument, part), 3, self->values[WIDTH + part],
+                     view) ||
         view->shape[0] != self->values[CELLS] || view->shape[1] != batch)
       return false;
   }
@@ -96,7 +101,9 @@ MG_INLINE PyObject *run_sequences(const binding *self, int kind, PyObject *const
       (arguments[3] && !batch_first && (ptrdiff_t)arguments[3] != self->values[FALSE_OBJECT]))
     return decline(status);
   const ptrdiff_t batch = x.shape[!batch_first];
-  call c = {.q = {.frames = x.shape[batch_first], .batch = batch, .x = (float *)x.data,
+  call c = {.q = {.frames = x.shape[batch_first],
+                  .batch = batch,
+                  .x = (float *)x.data,
                   .x_strides = strides_of(&x, batch_first)}};
   if (arguments[1]) {
     if (!read_state(self, kind, arguments[1], batch, initial)) return decline(status);
@@ -142,9 +149,9 @@ MG_INLINE PyObject *run_step(const binding *self, int kind, PyObject *const *arg
   c.q.y = (float *)y.data, c.q.y_strides = frame_strides(&y);
   start_from(&c, kind, state);
   end_in(&c, kind, state);
-  const bool overlaps = self->general &&
-                        (may_overlap_state(kind, &x, state) || (kind == LSTM && may_overlap(&state[0], &state[1])) ||
-                         (arguments[2] && (may_overlap(&y, &x) || may_overlap_state(kind, &y, state))));
+  const bool overlaps =
+      self->general && (may_overlap_state(kind, &x, state) || (kind == LSTM && may_overlap(&state[0], &state[1])) ||
+                        (arguments[2] && (may_overlap(&y, &x) || may_overlap_state(kind, &y, state))));
   *status = overlaps ? MG_ERROR_STRIDE : run_call(self, kind, &c);
   if (*status == MG_OK) return output;
   python.Py_DecRef(output);

@@ -52,7 +52,7 @@ static MG_NOINLINE void copy(view to, view from, ptrdiff_t frames, ptrdiff_t row
       float *target = to.data + frame * t.outer + row * t.batch;
       const float *source = from.data + frame * f.outer + row * f.batch;
       ptrdiff_t done = 0;
-      MG_UNROLL(1)
+  MG_UNROLL(1)
       for (; done < whole; done += 8) {
         __builtin_memmove(target + done, source + done, 4 * sizeof(float));
         __builtin_memmove(target + done + 4, source + done + 4, 4 * sizeof(float));

@@ -31,8 +31,13 @@ static MG_SETUP mg_status pack_gates(const mg_packing *p, const selection *from,
         if (biased) bias[output] = mg_recurrent_bias(form, gate, unit);
       }
 
-  const mg_linear_weights dense = {.outputs = outputs, .inputs = depth, .weight = matrix, .output_stride = depth,
-                                   .input_stride = 1, .bias = biased ? bias : NULL, .precision = form->precision};
+  const mg_linear_weights dense = {.outputs = outputs,
+                                   .inputs = depth,
+                                   .weight = matrix,
+                                   .output_stride = depth,
+                                   .input_stride = 1,
+                                   .bias = biased ? bias : NULL,
+                                   .precision = form->precision};
   const mg_status status = mg_linear_create(&dense, p->context, layer);
   free(bias);
   return status;
@@ -97,8 +102,12 @@ MG_SETUP void mg_shape_curve(const mg_packing *p, int use, float limit, mg_curve
   const mg_function *function = &p->form.functions[mg_is_second_cell(&p->form)][use];
   const mg_activation kind = function->kind;
   const float endless = __builtin_inff();
-  *curve = (mg_curve){kind, kind == MG_SIGMOID ? limit : kind == MG_TANH ? limit / 2 : endless, 1, 0,
-                      kind == MG_IDENTITY ? -endless : 0, endless};
+  *curve = (mg_curve){kind,
+                      kind == MG_SIGMOID ? limit : kind == MG_TANH ? limit / 2 : endless,
+                      1,
+                      0,
+                      kind == MG_IDENTITY ? -endless : 0,
+                      endless};
   if (kind == MG_HARD_SIGMOID) curve->slope = function->slope, curve->offset = function->offset, curve->high = 1;
   /* The clip is for sums, and so not for an LSTM's c. */
   if (use != MG_FOR_OUTPUT && p->form.clip > 0 && p->form.clip < curve->limit) curve->limit = p->form.clip;
@@ -142,9 +151,19 @@ MG_SETUP mg_status mg_stack_create(mg_packing *p, mg_cell_packer pack, mg_stack 
   if (!made) return MG_ERROR_MEMORY;
   __builtin_memset(made, 0, bytes);
 
-  *made = (mg_stack){p->tier, p->lanes, form->gates, form->directions, form->inputs, form->hidden, form->layers,
-                     form->width, band, mg_round_up(form->gates * band, 2 * p->lanes),
-                     form->hidden + (form->gates == MG_LSTM_GATES ? band : 0), 0, (mg_cell *)(made + 1)};
+  *made = (mg_stack){p->tier,
+                     p->lanes,
+                     form->gates,
+                     form->directions,
+                     form->inputs,
+                     form->hidden,
+                     form->layers,
+                     form->width,
+                     band,
+                     mg_round_up(form->gates * band, 2 * p->lanes),
+                     form->hidden + (form->gates == MG_LSTM_GATES ? band : 0),
+                     0,
+                     (mg_cell *)(made + 1)};
   p->stack = made;
   const mg_status status = pack_cells(p, pack);
   if (status != MG_OK) {

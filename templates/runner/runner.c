@@ -43,9 +43,7 @@ static void require(int condition, const char *problem) {
   exit(1);
 }
 
-static void take(void *to, size_t size) {
-  require(fread(to, 1, size, jobs) == size, "the job file is cut short");
-}
+static void take(void *to, size_t size) { require(fread(to, 1, size, jobs) == size, "the job file is cut short"); }
 
 static int64_t word(void) {
   int64_t value;

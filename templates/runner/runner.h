@@ -7,7 +7,11 @@
 #include "platform.h"
 
 /* One argument, or one field of a structure that is an argument. */
-typedef union { int64_t integer; double real; void *pointer; } slot;
+typedef union {
+  int64_t integer;
+  double real;
+  void *pointer;
+} slot;
 
 typedef struct {
   const char *name;
@@ -18,7 +22,10 @@ typedef struct {
 extern const entry entries[];
 
 /* Memory between two inaccessible pages, and `margin` bytes from one of them. */
-typedef struct { char *mapping, *data; size_t mapped, size; } buffer;
+typedef struct {
+  char *mapping, *data;
+  size_t mapped, size;
+} buffer;
 
 int buffer_open(buffer *made, size_t size, int at_end, size_t margin);
 void buffer_close(buffer *opened);
@@ -34,12 +41,14 @@ int pin(uint64_t cpus);
 int current_cpu(void); /* or -1 */
 
 /* So many calls took so long, and the core then took so long over so many cycles. */
-typedef struct { int64_t calls, ns, cycles, cycles_ns, cpu; } sample;
+typedef struct {
+  int64_t calls, ns, cycles, cycles_ns, cpu;
+} sample;
 
 int64_t time_clock(void);
-void time_steady(const entry *called, const slot *slots, unsigned patience, int64_t sample_ns,
-                 sample *samples, size_t count);
-void time_paced(const entry *called, const slot *slots, unsigned patience, int64_t period_ns,
-                sample *samples, size_t count);
+void time_steady(const entry *called, const slot *slots, unsigned patience, int64_t sample_ns, sample *samples,
+                 size_t count);
+void time_paced(const entry *called, const slot *slots, unsigned patience, int64_t period_ns, sample *samples,
+                size_t count);
 
 #endif

@@ -28,7 +28,9 @@ void watchdog(unsigned seconds) { (void)seconds; } /* left to whoever started th
 
 #else
 
-typedef struct { long seconds, nanoseconds; } moment;
+typedef struct {
+  long seconds, nanoseconds;
+} moment;
 void *mmap(void *, size_t, int, int, int, long);
 int mprotect(void *, size_t, int);
 int munmap(void *, size_t);

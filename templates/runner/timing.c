@@ -11,7 +11,7 @@ int64_t time_clock(void) {
   __asm__ volatile("" : "+r"(step));
   const int64_t start = now_ns();
   for (int round = 0; round < CLOCK_ROUNDS; round++) {
-    MG_UNROLL(64)
+  MG_UNROLL(64)
     for (int add = 0; add < CLOCK_ADDS; add++) {
       sum += step;
       __asm__ volatile("" : "+r"(sum));

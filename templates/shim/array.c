@@ -29,8 +29,8 @@ void read_bytes(PyObject *known_array, array *view) {
   const array_fields *fields = fields_of(known_array);
   const dtype_fields *dtype = fields_of(fields->dtype);
   const int shift = dtype->size > 1 ? 64 - __builtin_clzll((uint64_t)dtype->size - 1) : 0;
-  *view = (array){fields->data, fields->rank, fields->flags & WRITABLE, {dtype->kind, shift},
-                  fields->shape, fields->strides};
+  *view = (array){fields->data,         fields->rank,  fields->flags & WRITABLE,
+                  {dtype->kind, shift}, fields->shape, fields->strides};
 }
 
 bool read_array(PyObject *argument, array *view) {
@@ -40,8 +40,8 @@ bool read_array(PyObject *argument, array *view) {
   const char kind = dtype->kind;
   if (kind != 'f' && kind != 'i' && kind != 'u' && kind != 'b') return false;
   if (dtype->byte_order == SWAPPED || dtype->size > 8 || !(fields->flags & ALIGNED)) return false;
-  *view = (array){fields->data, fields->rank, fields->flags & WRITABLE,
-                  {kind, __builtin_ctz((unsigned)dtype->size)}, fields->shape, fields->strides};
+  *view = (array){fields->data,  fields->rank,   fields->flags & WRITABLE, {kind, __builtin_ctz((unsigned)dtype->size)},
+                  fields->shape, fields->strides};
   return true;
 }
 
@@ -97,8 +97,7 @@ MG_INLINE PyObject *take_given(PyObject *given, int rank, const ptrdiff_t *shape
   return given;
 }
 
-PyObject *take_output(PyObject *given, element type, int rank, const ptrdiff_t *shape, array *view,
-                      mg_status *status) {
+PyObject *take_output(PyObject *given, element type, int rank, const ptrdiff_t *shape, array *view, mg_status *status) {
   if (given) return read_typed(given, type, view) ? take_given(given, rank, shape, view, status) : decline(status);
   /* NumPy accepts a type's letter in place of its number. */
   const char *letters = type.kind == 'f' ? " efd" : type.kind == 'i' ? "bhiq" : type.kind == 'u' ? "BHIQ" : "?";

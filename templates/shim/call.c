@@ -9,8 +9,7 @@ MG_API const char *python_function_names(void) { return PYTHON_FUNCTIONS(NAME_OF
 
 MG_API unsigned numpy_abi(void) { return NUMPY_ABI; }
 
-MG_API void set_up(const python_functions *functions, PyObject *python_none, void *const *numpy,
-                   size_t object_header) {
+MG_API void set_up(const python_functions *functions, PyObject *python_none, void *const *numpy, size_t object_header) {
   python = *functions;
   none = python_none;
   set_up_arrays(numpy, object_header);
@@ -20,8 +19,7 @@ MG_API void set_up(const python_functions *functions, PyObject *python_none, voi
 static bool arrange(const binding *self, PyObject *const *given, ptrdiff_t count, PyObject *keywords,
                     PyObject **arguments) {
   if (count > self->positional) return false;
-  for (ptrdiff_t index = 0; index < self->count; index++)
-    arguments[index] = index < count ? given[index] : NULL;
+  for (ptrdiff_t index = 0; index < self->count; index++) arguments[index] = index < count ? given[index] : NULL;
   for (ptrdiff_t left = keywords ? python.PyTuple_Size(keywords) : 0; left--;) {
     const PyObject *name = python.PyTuple_GetItem(keywords, left);
     ptrdiff_t index = count;
@@ -61,7 +59,10 @@ bool read_float(PyObject *argument, float *value) {
   return false;
 }
 
-struct spare { size_t size; char memory[]; };
+struct spare {
+  size_t size;
+  char memory[];
+};
 
 /* Each call has its scratch to itself. One block is kept between calls, so its pages stay mapped. */
 static struct spare *take_scratch(session *shared, size_t size) {

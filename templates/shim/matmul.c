@@ -1,7 +1,9 @@
 /* Laying NumPy operands out as the library's batches of matrices. */
 #include "shim.h"
 
-typedef struct { ptrdiff_t extent, a, b, c; } batch_axis;
+typedef struct {
+  ptrdiff_t extent, a, b, c;
+} batch_axis;
 
 typedef struct {
   mg_operands operands; /* first, for the scratch query */
@@ -30,8 +32,7 @@ static void lay_out_batches(layout *l, const array *a, const array *b, const arr
     if (last && next.a == last->extent * last->a && next.b == last->extent * last->b &&
         next.c == last->extent * last->c)
       last->extent *= next.extent;
-    else if (next.extent != 1)
-      axes[count++] = next;
+    else if (next.extent != 1) axes[count++] = next;
   }
   while (count < 2) axes[count++] = (batch_axis){1, 0, 0, 0};
   mg_operands *o = &l->operands;
@@ -60,8 +61,8 @@ static mg_status multiply_all(const binding *self, const void *data, const mg_co
   return l->kind->multiply(self, l->kind->data, &l->operands, context);
 }
 
-PyObject *run_product(const binding *self, const product_kind *kind, const array *a, const array *b,
-                      PyObject *out, mg_status *status) {
+PyObject *run_product(const binding *self, const product_kind *kind, const array *a, const array *b, PyObject *out,
+                      mg_status *status) {
   if (!a->rank || !b->rank) return decline(status);
   const bool has_rows = a->rank > 1, has_columns = b->rank > 1;
   const int b_depth_axis = b->rank - 1 - has_columns;
@@ -90,25 +91,26 @@ PyObject *run_product(const binding *self, const product_kind *kind, const array
   l.a_shift = a->type.shift;
   l.b_shift = b->type.shift;
   l.outer_axes = 0;
-  l.operands = (mg_operands){
-      {m, n, k, 1, 1}, a->data, b->data, c.data,
-      {has_rows ? stride_of(a, a->rank - 2) : 1, stride_of(a, a->rank - 1), 0, 0},
-      {stride_of(b, b_depth_axis), has_columns ? stride_of(b, b->rank - 1) : 1, 0, 0},
-      {has_rows ? stride_of(&c, batch_rank) : n, has_columns ? stride_of(&c, rank - 1) : 1, 0, 0}};
+  l.operands =
+      (mg_operands){{m, n, k, 1, 1},
+                    a->data,
+                    b->data,
+                    c.data,
+                    {has_rows ? stride_of(a, a->rank - 2) : 1, stride_of(a, a->rank - 1), 0, 0},
+                    {stride_of(b, b_depth_axis), has_columns ? stride_of(b, b->rank - 1) : 1, 0, 0},
+                    {has_rows ? stride_of(&c, batch_rank) : n, has_columns ? stride_of(&c, rank - 1) : 1, 0, 0}};
   if (batch_rank) lay_out_batches(&l, a, b, &c, batch_rank);
 
   /* The library checks that the output is distinct only along the axes that it is given. */
   if (out && self->general && (l.outer_axes || may_overlap(&c, a) || (b->data && may_overlap(&c, b))))
     *status = MG_ERROR_STRIDE;
-  else
-    *status = run_task(self, multiply_all, kind->always_query || work >= LONG_CALL ? kind->query : NULL, &l, work);
+  else *status = run_task(self, multiply_all, kind->always_query || work >= LONG_CALL ? kind->query : NULL, &l, work);
   if (*status == MG_OK) return rank || out ? result : as_scalar(result);
   python.Py_DecRef(result);
   return NULL;
 }
 
-PyObject *run_layer(const binding *self, const product_kind *kind, const array *x, PyObject *out,
-                    mg_status *status) {
+PyObject *run_layer(const binding *self, const product_kind *kind, const array *x, PyObject *out, mg_status *status) {
   static const ptrdiff_t no_strides[2];
   const array weights = {NULL, 2, false, x->type, self->values, no_strides};
   return run_product(self, kind, x, &weights, out, status);

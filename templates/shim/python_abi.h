@@ -1,27 +1,27 @@
 /* All that the shim knows of Python's and NumPy's interfaces, so that it builds without their headers.
  * tests/c/python_abi.c checks it against them. */
 
-#define PYTHON_FUNCTIONS(X)                                                            \
-  X(void, Py_IncRef, (PyObject *))                                                     \
-  X(void, Py_DecRef, (PyObject *))                                                     \
-  X(int, PyType_IsSubtype, (PyTypeObject *, PyTypeObject *))                           \
-  X(ptrdiff_t, PyTuple_Size, (PyObject *))                                             \
-  X(PyObject *, PyTuple_GetItem, (PyObject *, ptrdiff_t))                              \
-  X(PyObject *, PyTuple_Pack, (ptrdiff_t, ...))                                        \
-  X(PyObject *, PyTuple_New, (ptrdiff_t))                                              \
-  X(int, PyTuple_SetItem, (PyObject *, ptrdiff_t, PyObject *))                         \
-  X(PyObject *, PyDict_New, (void))                                                    \
-  X(ptrdiff_t, PyDict_Size, (PyObject *))                                              \
-  X(PyObject *, PyDict_GetItem, (PyObject *, PyObject *))                              \
-  X(int, PyDict_SetItem, (PyObject *, PyObject *, PyObject *))                         \
-  X(PyObject *, PyLong_FromLong, (long))                                               \
-  X(long long, PyLong_AsLongLong, (PyObject *))                                        \
-  X(double, PyFloat_AsDouble, (PyObject *))                                            \
-  X(PyObject *, PyObject_GetAttrString, (PyObject *, const char *))                    \
-  X(PyObject *, PyErr_Occurred, (void))                                                \
-  X(void, PyErr_Clear, (void))                                                         \
+#define PYTHON_FUNCTIONS(X)                                                               \
+  X(void, Py_IncRef, (PyObject *))                                                        \
+  X(void, Py_DecRef, (PyObject *))                                                        \
+  X(int, PyType_IsSubtype, (PyTypeObject *, PyTypeObject *))                              \
+  X(ptrdiff_t, PyTuple_Size, (PyObject *))                                                \
+  X(PyObject *, PyTuple_GetItem, (PyObject *, ptrdiff_t))                                 \
+  X(PyObject *, PyTuple_Pack, (ptrdiff_t, ...))                                           \
+  X(PyObject *, PyTuple_New, (ptrdiff_t))                                                 \
+  X(int, PyTuple_SetItem, (PyObject *, ptrdiff_t, PyObject *))                            \
+  X(PyObject *, PyDict_New, (void))                                                       \
+  X(ptrdiff_t, PyDict_Size, (PyObject *))                                                 \
+  X(PyObject *, PyDict_GetItem, (PyObject *, PyObject *))                                 \
+  X(int, PyDict_SetItem, (PyObject *, PyObject *, PyObject *))                            \
+  X(PyObject *, PyLong_FromLong, (long))                                                  \
+  X(long long, PyLong_AsLongLong, (PyObject *))                                           \
+  X(double, PyFloat_AsDouble, (PyObject *))                                               \
+  X(PyObject *, PyObject_GetAttrString, (PyObject *, const char *))                       \
+  X(PyObject *, PyErr_Occurred, (void))                                                   \
+  X(void, PyErr_Clear, (void))                                                            \
   X(PyObject *, PyObject_Vectorcall, (PyObject *, PyObject *const *, size_t, PyObject *)) \
-  X(PyThreadState *, PyEval_SaveThread, (void))                                        \
+  X(PyThreadState *, PyEval_SaveThread, (void))                                           \
   X(void, PyEval_RestoreThread, (PyThreadState *))
 
 /* What follows the object header in an array and in a dtype. */

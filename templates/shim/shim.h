@@ -16,7 +16,9 @@ typedef void PyThreadState;
 #include "python_abi.h"
 
 #define DECLARE_POINTER(result, name, parameters) result(*name) parameters;
-typedef struct { PYTHON_FUNCTIONS(DECLARE_POINTER) } python_functions;
+typedef struct {
+  PYTHON_FUNCTIONS(DECLARE_POINTER)
+} python_functions;
 extern python_functions python;
 
 /* ---- Calls. runtime/shim.py mirrors these two structures. ---- */
@@ -27,7 +29,7 @@ typedef struct {
   mg_context context;   /* with no pool and no scratch */
   PyObject *pool_owner; /* keeps `pool` alive; null for one thread */
   mg_pool *pool;
-  struct spare *spare;  /* scratch left by the last long call */
+  struct spare *spare; /* scratch left by the last long call */
 } session;
 
 enum { MOST_ARGUMENTS = 32 };
@@ -63,8 +65,7 @@ bool read_float(PyObject *argument, float *value);
 #define LONG_CALL 500000.0f
 
 typedef mg_status (*task)(const binding *self, const void *data, const mg_context *context);
-typedef mg_status (*scratch_query)(const binding *self, const void *data, const mg_context *context,
-                                   size_t *size);
+typedef mg_status (*scratch_query)(const binding *self, const void *data, const mg_context *context, size_t *size);
 
 /* Runs a task of about `work` multiply-adds, with the scratch that it asks for if `query` is given. */
 mg_status run_task(const binding *self, task run, scratch_query query, const void *data, float work);
@@ -72,7 +73,10 @@ mg_status run_task(const binding *self, task run, scratch_query query, const voi
 /* ---- NumPy arrays ---- */
 
 /* NumPy's kind letter, and log2 of the size. */
-typedef struct { char kind; int shift; } element;
+typedef struct {
+  char kind;
+  int shift;
+} element;
 #define FLOAT32 ((element){'f', 2})
 
 typedef struct {
@@ -113,8 +117,7 @@ bool strides_nest(const array *view);
 
 /* A new reference to `given` if it is writable and has this type and shape, or to a new array if it
  * is null. Fails as an operation does. */
-PyObject *take_output(PyObject *given, element type, int rank, const ptrdiff_t *shape, array *view,
-                      mg_status *status);
+PyObject *take_output(PyObject *given, element type, int rank, const ptrdiff_t *shape, array *view, mg_status *status);
 
 /* The same for a NumPy dtype, with the view as `read_bytes` gives it. */
 PyObject *take_output_of(PyObject *given, PyObject *dtype, int rank, const ptrdiff_t *shape, array *view,
@@ -131,19 +134,17 @@ PyObject *as_scalar(PyObject *result);
 /* What is particular to one kind of product. */
 typedef struct {
   element result;
-  mg_status (*multiply)(const binding *self, const void *data, const mg_operands *operands,
-                        const mg_context *context);
+  mg_status (*multiply)(const binding *self, const void *data, const mg_operands *operands, const mg_context *context);
   scratch_query query; /* may be null; its data is the mg_operands */
   bool always_query;   /* short calls need scratch too */
   const void *data;
 } product_kind;
 
 /* np.matmul's rules: 1-D operands, and batch axes that broadcast. */
-PyObject *run_product(const binding *self, const product_kind *kind, const array *a, const array *b,
-                      PyObject *out, mg_status *status);
+PyObject *run_product(const binding *self, const product_kind *kind, const array *a, const array *b, PyObject *out,
+                      mg_status *status);
 
 /* The same for a layer whose binding's first two values are its inputs and outputs. */
-PyObject *run_layer(const binding *self, const product_kind *kind, const array *x, PyObject *out,
-                    mg_status *status);
+PyObject *run_layer(const binding *self, const product_kind *kind, const array *x, PyObject *out, mg_status *status);
 
 #endif

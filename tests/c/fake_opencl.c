@@ -44,7 +44,8 @@ cl_int clGetPlatformIDs(cl_uint room, cl_platform_id *platforms, cl_uint *count)
   return status();
 }
 
-cl_int clGetDeviceIDs(cl_platform_id platform, cl_device_type type, cl_uint room, cl_device_id *devices, cl_uint *count) {
+cl_int clGetDeviceIDs(cl_platform_id platform, cl_device_type type, cl_uint room, cl_device_id *devices,
+                      cl_uint *count) {
   *devices = (cl_device_id)&fake;
   *count = 1;
   return has("FAKE_NO_DEVICE") ? CL_DEVICE_NOT_FOUND : status();
@@ -74,7 +75,8 @@ cl_context clCreateContext(const cl_context_properties *properties, cl_uint coun
   return create(code, properties[0] == CL_CONTEXT_PLATFORM ? 0 : CL_INVALID_PROPERTY);
 }
 
-cl_command_queue clCreateCommandQueue(cl_context context, cl_device_id device, cl_command_queue_properties properties, cl_int *code) {
+cl_command_queue clCreateCommandQueue(cl_context context, cl_device_id device, cl_command_queue_properties properties,
+                                      cl_int *code) {
   return create(code, 0);
 }
 
@@ -93,13 +95,15 @@ cl_mem clCreateImage(cl_context context, cl_mem_flags flags, const cl_image_form
   return create(code, 0);
 }
 
-cl_program clCreateProgramWithSource(cl_context context, cl_uint count, const char **pieces, const size_t *sizes, cl_int *code) {
+cl_program clCreateProgramWithSource(cl_context context, cl_uint count, const char **pieces, const size_t *sizes,
+                                     cl_int *code) {
   fake.compiled++;
   return create(code, 0);
 }
 
-cl_program clCreateProgramWithBinary(cl_context context, cl_uint count, const cl_device_id *devices, const size_t *sizes,
-                                     const unsigned char **binaries, cl_int *statuses, cl_int *code) {
+cl_program clCreateProgramWithBinary(cl_context context, cl_uint count, const cl_device_id *devices,
+                                     const size_t *sizes, const unsigned char **binaries, cl_int *statuses,
+                                     cl_int *code) {
   /* As some real drivers do. */
   if (*sizes != sizeof BINARY || memcmp(*binaries, BINARY, *sizes)) abort();
   return create(code, fake.refuses_binaries ? CL_INVALID_BINARY : 0);
@@ -114,16 +118,19 @@ cl_int clBuildProgram(cl_program program, cl_uint count, const cl_device_id *dev
 
 cl_int clGetProgramInfo(cl_program program, cl_program_info what, size_t room, void *to, size_t *needed) {
   if (what == CL_PROGRAM_BINARY_SIZES) return ANSWER(size_t, sizeof BINARY);
-  return what == CL_PROGRAM_BINARIES ? answer(BINARY, sizeof BINARY, sizeof BINARY, *(void **)to, NULL) : CL_INVALID_VALUE;
+  return what == CL_PROGRAM_BINARIES ? answer(BINARY, sizeof BINARY, sizeof BINARY, *(void **)to, NULL)
+                                     : CL_INVALID_VALUE;
 }
 
-cl_int clGetProgramBuildInfo(cl_program program, cl_device_id device, cl_program_build_info what, size_t room, void *to, size_t *needed) {
+cl_int clGetProgramBuildInfo(cl_program program, cl_device_id device, cl_program_build_info what, size_t room, void *to,
+                             size_t *needed) {
   return what == CL_PROGRAM_BUILD_LOG ? TEXT("line 1: the compiler is on strike") : CL_INVALID_VALUE;
 }
 
 cl_kernel clCreateKernel(cl_program program, const char *name, cl_int *code) { return create(code, 0); }
 
-cl_int clGetKernelWorkGroupInfo(cl_kernel kernel, cl_device_id device, cl_kernel_work_group_info what, size_t room, void *to, size_t *needed) {
+cl_int clGetKernelWorkGroupInfo(cl_kernel kernel, cl_device_id device, cl_kernel_work_group_info what, size_t room,
+                                void *to, size_t *needed) {
   return what == CL_KERNEL_WORK_GROUP_SIZE ? ANSWER(size_t, FAKE_GROUP) : CL_INVALID_VALUE;
 }
 
@@ -135,8 +142,9 @@ cl_int clSetKernelArg(cl_kernel kernel, cl_uint index, size_t size, const void *
   return status();
 }
 
-cl_int clEnqueueNDRangeKernel(cl_command_queue queue, cl_kernel kernel, cl_uint rank, const size_t *offset, const size_t *items,
-                              const size_t *group, cl_uint count, const cl_event *events, cl_event *event) {
+cl_int clEnqueueNDRangeKernel(cl_command_queue queue, cl_kernel kernel, cl_uint rank, const size_t *offset,
+                              const size_t *items, const size_t *group, cl_uint count, const cl_event *events,
+                              cl_event *event) {
   const size_t most[] = {FAKE_GROUP_X, FAKE_GROUP_Y, FAKE_GROUP_Z};
   for (int axis = 0; axis < 3; axis++)
     if (!items[axis] || items[axis] % group[axis] || group[axis] > most[axis]) abort();
@@ -146,13 +154,13 @@ cl_int clEnqueueNDRangeKernel(cl_command_queue queue, cl_kernel kernel, cl_uint 
   return status();
 }
 
-cl_int clEnqueueReadBuffer(cl_command_queue queue, cl_mem memory, cl_bool blocking, size_t offset, size_t size, void *to,
-                           cl_uint count, const cl_event *events, cl_event *event) {
+cl_int clEnqueueReadBuffer(cl_command_queue queue, cl_mem memory, cl_bool blocking, size_t offset, size_t size,
+                           void *to, cl_uint count, const cl_event *events, cl_event *event) {
   return clFinish(queue);
 }
 
-cl_int clEnqueueWriteBuffer(cl_command_queue queue, cl_mem memory, cl_bool blocking, size_t offset, size_t size, const void *from,
-                            cl_uint count, const cl_event *events, cl_event *event) {
+cl_int clEnqueueWriteBuffer(cl_command_queue queue, cl_mem memory, cl_bool blocking, size_t offset, size_t size,
+                            const void *from, cl_uint count, const cl_event *events, cl_event *event) {
   return clFinish(queue);
 }
 

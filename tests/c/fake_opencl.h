@@ -10,7 +10,7 @@ enum {
 
 typedef struct {
   const char *name, *driver;
-  long failing_call; /* counted from 1 */
+  long failing_call;             /* counted from 1 */
   int refuses_binaries, khr_dot; /* the second has Khronos's dot product in place of Arm's */
   long calls, objects, images, compiled, launches, last_group, local_arguments, waits, checksum;
 } fake_state;

@@ -22,15 +22,25 @@ static const int32_t numbers[SIZE] = {0, 1};
 static const mg_shape shape = {5, SIZE, SIZE, 1, 1};
 static const mg_strides dense = {SIZE, 1, 0, 0}, spaced = {2 * SIZE, 2, 0, 0};
 static const mg_linear_weights dense_weights = {SIZE, SIZE, values, SIZE, 1, values, MG_RELU, MG_F32};
-static const mg_gru_weights gru_weights = {.inputs = SIZE, .hidden = SIZE, .layers = 1, .input_weights = values,
-                                           .recurrent_weights = values, .precision = MG_F16};
-static const mg_lstm_weights lstm_weights = {.inputs = SIZE, .hidden = 2, .layers = 1, .proj_size = 1, .input_weights = values,
-                                             .recurrent_weights = values, .proj_weights = values, .precision = MG_INT8};
+static const mg_gru_weights gru_weights = {.inputs = SIZE,
+                                           .hidden = SIZE,
+                                           .layers = 1,
+                                           .input_weights = values,
+                                           .recurrent_weights = values,
+                                           .precision = MG_F16};
+static const mg_lstm_weights lstm_weights = {.inputs = SIZE,
+                                             .hidden = 2,
+                                             .layers = 1,
+                                             .proj_size = 1,
+                                             .input_weights = values,
+                                             .recurrent_weights = values,
+                                             .proj_weights = values,
+                                             .precision = MG_INT8};
 
 static mg_cl_sequences sequences(ptrdiff_t frames, mg_cl_view x, mg_cl_view y) {
   const mg_sequence_strides strides = {SIZE, SIZE, 1};
-  return (mg_cl_sequences){.frames = frames, .batch = 1, .lengths = numbers + 1, .x = x, .x_strides = strides,
-                           .y = y, .y_strides = strides};
+  return (mg_cl_sequences){
+      .frames = frames, .batch = 1, .lengths = numbers + 1, .x = x, .x_strides = strides, .y = y, .y_strides = strides};
 }
 
 /* Opens a device, makes and runs one of everything, and destroys it all, the device first. */
@@ -80,8 +90,10 @@ static mg_status cycle(void) {
 static void reset(const char *name) { fake = (fake_state){.name = name, .driver = "1", .objects = fake.objects}; }
 
 static void each_variant_is_chosen_by_name(void) {
-  const struct { const char *name; int images, local; } gpus[] = {
-      {"Mali-G78 r1p1", 0, 0}, {"Immortalis-G715", 0, 0}, {"QUALCOMM Adreno(TM)", 1, 1}, {"PowerVR", 0, 1}};
+  const struct {
+    const char *name;
+    int images, local;
+  } gpus[] = {{"Mali-G78 r1p1", 0, 0}, {"Immortalis-G715", 0, 0}, {"QUALCOMM Adreno(TM)", 1, 1}, {"PowerVR", 0, 1}};
   for (size_t i = 0; i < sizeof gpus / sizeof *gpus; i++) {
     reset(gpus[i].name);
     fake.khr_dot = gpus[i].images;
@@ -159,19 +171,23 @@ static void limits_are_kept_and_bad_calls_queue_nothing(void) {
   mg_cl_linear *linear;
   mg_cl_gru *gru;
   reset("Adreno");
-  CHECK(mg_cl_device_create(&options, &context.device) == MG_OK && mg_cl_device_create(&options, &other.device) == MG_OK);
+  CHECK(mg_cl_device_create(&options, &context.device) == MG_OK &&
+        mg_cl_device_create(&options, &other.device) == MG_OK);
   CHECK(mg_cl_buffer_create(context.device, FAKE_ALLOCATION + 1, &x.buffer) == MG_ERROR_DEVICE_LIMIT);
-  CHECK(mg_cl_buffer_create(context.device, BYTES, &x.buffer) == MG_OK && mg_cl_buffer_create(context.device, BYTES, &y.buffer) == MG_OK);
+  CHECK(mg_cl_buffer_create(context.device, BYTES, &x.buffer) == MG_OK &&
+        mg_cl_buffer_create(context.device, BYTES, &y.buffer) == MG_OK);
 
   mg_linear_weights tall = {1, FAKE_IMAGE + 1, values, 0, 0, NULL, MG_IDENTITY, MG_F32};
-  CHECK(mg_cl_linear_create(&tall, &context, &linear) == MG_OK && fake.images == 0 && mg_cl_linear_destroy(linear) == MG_OK);
+  CHECK(mg_cl_linear_create(&tall, &context, &linear) == MG_OK && fake.images == 0 &&
+        mg_cl_linear_destroy(linear) == MG_OK);
   tall.inputs = FAKE_ALLOCATION;
   CHECK(mg_cl_linear_create(&tall, &context, &linear) == MG_ERROR_DEVICE_LIMIT);
   tall.inputs = 133145, tall.precision = MG_INT8;
   CHECK(mg_cl_linear_create(&tall, &context, &linear) == MG_ERROR_OVERFLOW);
 
   const size_t last = BYTES - 5 * SIZE * sizeof(float);
-#define GEMM(offset, strides, context) mg_cl_gemm(&shape, 1, &x, &dense, &x, &dense, 0, &(mg_cl_view){y.buffer, offset}, strides, context)
+#define GEMM(offset, strides, context) \
+  mg_cl_gemm(&shape, 1, &x, &dense, &x, &dense, 0, &(mg_cl_view){y.buffer, offset}, strides, context)
   CHECK(GEMM(last + 4, &dense, &context) == MG_ERROR_BOUNDS);
   CHECK(GEMM((size_t)-4, &dense, &context) == MG_ERROR_BOUNDS);
   CHECK(GEMM(0, (&(mg_strides){-SIZE, 1, 0, 0}), &context) == MG_ERROR_BOUNDS);

@@ -24,7 +24,7 @@ SAME(METHOD_FUNCTION, offsetof(PyMethodDef, ml_meth))
 SAME(METHOD_FLAGS, offsetof(PyMethodDef, ml_flags))
 SAME(METHOD_DOC, offsetof(PyMethodDef, ml_doc))
 
-#define SAME_FIELD(our_type, ours, their_type, theirs)                   \
+#define SAME_FIELD(our_type, ours, their_type, theirs)                  \
   SAME(HEADER + offsetof(our_type, ours), offsetof(their_type, theirs)) \
   SAME(sizeof((our_type *)0)->ours, sizeof((their_type *)0)->theirs)
 SAME_FIELD(array_fields, data, PyArrayObject_fields, data)

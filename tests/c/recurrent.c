@@ -34,8 +34,8 @@ enum { MOST = 512, FRAMES = 4 };
 static float weights[4 * MOST * MOST], x[FRAMES * MOST], y[FRAMES * MOST], state[MOST], memory[MOST];
 
 static mg_gru_weights of_size(ptrdiff_t size) {
-  const mg_gru_weights w = {.inputs = size, .hidden = size, .layers = 1,
-                            .input_weights = weights, .recurrent_weights = weights};
+  const mg_gru_weights w = {
+      .inputs = size, .hidden = size, .layers = 1, .input_weights = weights, .recurrent_weights = weights};
   return w;
 }
 
@@ -48,19 +48,18 @@ static void check_streaming(ptrdiff_t size, mg_precision precision) {
   allocations = locks = 0;
   CHECK(mg_gru_run(gru, FRAMES, 1, x, NULL, y, NULL) == MG_OK);
   memset(state, 0, sizeof state);
-  for (int frame = 0; frame < FRAMES; frame++)
-    CHECK(mg_gru_step(gru, 1, x + frame * size, state, NULL, NULL) == MG_OK);
+  for (int frame = 0; frame < FRAMES; frame++) CHECK(mg_gru_step(gru, 1, x + frame * size, state, NULL, NULL) == MG_OK);
   CHECK(!allocations && !locks);
   for (ptrdiff_t unit = 0; unit < size; unit++)
     CHECK(state[unit] != 0 && fabsf(state[unit] - y[(FRAMES - 1) * size + unit]) < 1e-6f);
   mg_gru_destroy(gru);
 }
 
-#define CHECK_REFUSED(change, status)                             \
-  do {                                                            \
-    mg_gru_weights w = of_size(4);                                \
-    mg_gru *gru = NULL;                                           \
-    change;                                                       \
+#define CHECK_REFUSED(change, status)                              \
+  do {                                                             \
+    mg_gru_weights w = of_size(4);                                 \
+    mg_gru *gru = NULL;                                            \
+    change;                                                        \
     CHECK(mg_gru_create(&w, NULL, &gru) == status && gru == NULL); \
   } while (0)
 
@@ -117,8 +116,8 @@ static void check_refused_calls(void) {
 }
 
 static mg_lstm_weights lstm_of_size(ptrdiff_t size) {
-  const mg_lstm_weights w = {.inputs = size, .hidden = size, .layers = 1,
-                             .input_weights = weights, .recurrent_weights = weights};
+  const mg_lstm_weights w = {
+      .inputs = size, .hidden = size, .layers = 1, .input_weights = weights, .recurrent_weights = weights};
   return w;
 }
 

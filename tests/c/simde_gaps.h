@@ -32,7 +32,10 @@ static inline void _mm512_mask_storeu_ps(float *p, __mmask16 mask, __m512 x) {
 }
 
 static inline __m512i _mm512_maskz_loadu_epi8(unsigned long long mask, const char *p) {
-  union { __m512i all; char bytes[64]; } x = {0};
+  union {
+    __m512i all;
+    char bytes[64];
+  } x = {0};
   touch_vector(p);
   for (int lane = 0; lane < 64; lane++)
     if (mask >> lane & 1) x.bytes[lane] = p[lane];

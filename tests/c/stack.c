@@ -21,7 +21,9 @@ static mg_strides layout(int kind, ptrdiff_t rows, ptrdiff_t columns) {
 /* Returns where its own frame lies. */
 static void *multiply_all(void *unused) {
   static const ptrdiff_t sizes[][3] = {{67, 131, MOST}, {1, MOST, 300}, {300, 2, 500}, {50, 7, 5}};
-  const mg_quantization q = {.a_type = MG_TYPE_UINT8, .b_type = MG_TYPE_INT8, .a_zero = 3,
+  const mg_quantization q = {.a_type = MG_TYPE_UINT8,
+                             .b_type = MG_TYPE_INT8,
+                             .a_zero = 3,
                              .requant = {.kind = MG_REQUANT_SCALE, .type = MG_TYPE_INT8, .scale = 1}};
   (void)unused;
   for (int size = 0; size < 4; size++)

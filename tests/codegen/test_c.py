@@ -42,9 +42,9 @@ def test_generated_sources_build_with_cmake_and_gcc(need, tmp_path):
     assert run(tmp_path / "app", env={"LD_LIBRARY_PATH": tmp_path / "out"}) == ""
 
 
-def test_verify_is_clean_under_the_sanitizers(need, tmp_path):
+def test_verify_is_clean_under_the_sanitizers_and_the_asserts(need, tmp_path):
     recipe, gcc = Recipe(host_target()), need("gcc")
-    flags = [*SANITIZED, "-Og"]
+    flags = [*SANITIZED, "-DMG_CHECKED", "-Og"]
     units = {}
     for sources in (library_sources(recipe), runner_sources(recipe)):
         for file, text in sources.files.items():

@@ -1,4 +1,7 @@
-"""The checked build, in which MG_ASSERT traps, and the release, which holds none of it."""
+"""The checked build, in which MG_ASSERT traps, and the release, which holds none of it.
+
+The host's tiers are checked with the sanitizers, in test_c.py.
+"""
 
 import io
 import re
@@ -30,10 +33,6 @@ def oldest_tier(target):
     return replace(target, tiers=target.tiers[:1])
 
 
-def test_the_host_keeps_every_precondition():
-    assert failures(Host(), built(host_target(), CHECKED)) == []
-
-
 def test_arm64_keeps_every_precondition(need):
     target = load_target("arm64-v8a")
     need(target.emulator.program)
@@ -43,13 +42,13 @@ def test_arm64_keeps_every_precondition(need):
 def test_only_a_checked_build_stops_at_a_broken_precondition():
     def with_no_depth(text):
         """The driver's float tiles are told to sum no products."""
-        return re.sub(r"(\.depth = )block->depth\.count", r"\g<1>0", text)
+        return text.replace("tile->depth = block->depth.count;", "tile->depth = 0;")
 
     target = oldest_tier(host_target())
     checks = {target.tiers[0]: [Gemm(40, 50, 60).case()]}
     ((_, release),) = failures(Host(), built(target, (), with_no_depth), checks)
     ((_, checked),) = failures(Host(), built(target, CHECKED, with_no_depth), checks)
-    print(release.problem, checked.problem)
+    assert checked.problem.startswith("crashed") and "values are wrong" in release.problem
 
 
 def code_of(build):
