@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -80,3 +81,7 @@ def quick_host(folder):
     base = f"{platform.system().lower()}-{platform.machine()}"
     path.write_text(f'format = 1\nbased_on = "{base}"\ntiers = ["portable"]\n')
     return path
+
+
+def code_blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)

@@ -84,6 +84,21 @@ def gru_weights(inputs, hidden, directions=1):
     return [normal(directions, *shape, seed=n) * np.float32(0.2) for n, shape in enumerate(shapes)]
 
 
+def one_gru(path):
+    """One frame of a GRU, from 40 values `x` to 64 values `y`. Its state `h` comes from `h_out`."""
+    g = Sketch()
+    cell = (
+        g.input("x", normal(1, 1, 40)),
+        *gru_weights(40, 64),
+        "",
+        g.input("h", normal(1, 1, 64)),
+    )
+    g.add("GRU", *cell, to_=["", "h_out"], name="gru", hidden_size=64, linear_before_reset=1)
+    g.add("Sigmoid", "h_out", to_="y", name="mask")
+    g.states = {"h": "h_out"}
+    return g.save(path)
+
+
 def tagger(path):
     """Takes two ids and a frame to five scores and the best one's place. It has two states."""
     g = Sketch()

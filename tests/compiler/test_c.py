@@ -12,7 +12,7 @@ from support import ROOT, cli, normal, quick_host, run
 
 import mobilegemm as mg
 from compiler.running import assert_close, streamed
-from compiler.sketch import TAGGER_STATES, Sketch, dense_model, tagger
+from compiler.sketch import TAGGER_STATES, Sketch, dense_model, one_gru, tagger
 from mobilegemm.c_api.api import tier_ids
 from mobilegemm.hardware.target import host_target, load_target
 from mobilegemm.recipes.recipe import Options, Recipe
@@ -158,7 +158,7 @@ def test_options_that_add_general_functions_keep_the_model(tmp_path):
 @pytest.mark.parametrize("abi", ["armeabi-v7a", "arm64-v8a"])
 def test_a_one_gru_library_is_small_and_exports_only_its_model(need, tmp_path, abi):
     """Each of its 192 rows has 104 weights and two biases."""
-    run(sys.executable, ROOT / "examples" / "stream" / "make_model.py", tmp_path / "m.onnx")
+    one_gru(tmp_path / "m.onnx")
     options = (tmp_path / "m.onnx", "--state", "h=h_out", "--target", abi, "--name", "denoise")
     cli("build", *options, "-o", tmp_path)
     library = tmp_path / abi / "libdenoise.so"

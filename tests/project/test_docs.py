@@ -6,7 +6,8 @@ import sys
 
 import click
 import pytest
-from support import ROOT, cli, quick_host, run
+from compiler.sketch import one_gru
+from support import ROOT, cli, code_blocks, quick_host, run
 
 from mobilegemm.cli.main import main
 from mobilegemm.compiler import limits
@@ -18,19 +19,15 @@ from mobilegemm.recipes.workload_files import load_sources
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/*/*.md"))]
 
 
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
-
-
 def pages_with(language):
-    pages = [page for page in PAGES if blocks(page, language)]
+    pages = [page for page in PAGES if code_blocks(page, language)]
     return pytest.mark.parametrize("page", pages, ids=lambda page: str(page.relative_to(ROOT)))
 
 
 @pages_with("python")
 def test_python_examples(page, tmp_path):
     """A page's blocks run in order, in an empty folder."""
-    code = "\n".join(blocks(page, "python"))
+    code = "\n".join(code_blocks(page, "python"))
     run(
         sys.executable,
         "-W",
@@ -44,7 +41,7 @@ def test_python_examples(page, tmp_path):
 
 @pages_with("sh")
 def test_commands_have_the_options_that_they_are_shown_with(page):
-    for line in "\n".join(blocks(page, "sh")).replace("\\\n", " ").splitlines():
+    for line in "\n".join(code_blocks(page, "sh")).replace("\\\n", " ").splitlines():
         words = shlex.split(line, comments=True)
         if words[:1] == ["mobilegemm"]:
             command = main.commands[words[1]]
@@ -53,7 +50,7 @@ def test_commands_have_the_options_that_they_are_shown_with(page):
 
 def test_the_c_example(need, tmp_path):
     cli("build", "--target", "host", "-o", tmp_path)
-    (tmp_path / "app.c").write_text(blocks(ROOT / "docs/c.md", "c")[0])
+    (tmp_path / "app.c").write_text(code_blocks(ROOT / "docs/c.md", "c")[0])
     run(need("gcc"), "-Wall", "-Werror", "-Iinclude", "app.c", "host/libmobilegemm.a", cwd=tmp_path)
     assert run(tmp_path / "a.out") == "6 0\n"
 
@@ -76,19 +73,19 @@ def test_the_tables_of_operators_and_limits():
 
 
 def test_the_c_example_and_the_list_of_models(need, tmp_path):
-    (tmp_path / "models.toml").write_text(blocks(MODELS, "toml")[0])
+    (tmp_path / "models.toml").write_text(code_blocks(MODELS, "toml")[0])
     vad, denoise = load_sources([str(tmp_path / "models.toml")])[1]
     assert vad.name == "vad" and vad.shapes["input"] == (1, 576) and vad.constants["sr"] == 16000
-    run(sys.executable, ROOT / "examples/stream/make_model.py", denoise.path)
+    one_gru(denoise.path)
     cli("build", denoise.path, "--state=h=h_out", "--target", quick_host(tmp_path), "-o", tmp_path)
-    (tmp_path / "app.c").write_text(blocks(MODELS, "c")[0])
+    (tmp_path / "app.c").write_text(code_blocks(MODELS, "c")[0])
     run(need("gcc"), "-Wall", "-Werror", "-Iinclude", "app.c", "host/libmobilegemm.a", cwd=tmp_path)
     assert run(tmp_path / "a.out")
 
 
 def test_the_page_of_targets(tmp_path):
     page = ROOT / "docs/targets.md"
-    (tmp_path / "board.toml").write_text(blocks(page, "toml")[0])
+    (tmp_path / "board.toml").write_text(code_blocks(page, "toml")[0])
     assert load_target(str(tmp_path / "board.toml")).cores["cortex-a53"].block_kb == 256
     for target in map(load_target, shipped_targets()):
         assert f"`{target.name}`" in page.read_text()

@@ -1,10 +1,8 @@
-"""What an app uses: the archive, the Java class, the CMake package and the C example."""
+"""What an app uses: the archive, the Java class and the CMake package."""
 
 import io
 import json
 import re
-import subprocess
-import sys
 import zipfile
 from xml.etree import ElementTree
 
@@ -16,9 +14,6 @@ from elf_checks import check_android_library
 from support import ROOT, cli, normal, quick_host, run
 
 import mobilegemm as mg
-from mobilegemm.recipes.model import ModelFile
-
-EXAMPLE = ROOT / "examples" / "stream"
 
 
 def compile_java(need, folder, *sources):
@@ -167,37 +162,6 @@ def cmake(need, source, build, *definitions):
         *definitions,
     )
     run(need("cmake"), "--build", build)
-
-
-def check_streams(program, model):
-    x = normal(50, 1, 1, 40)
-    y = subprocess.run([program], input=x.tobytes(), capture_output=True, check=True).stdout
-    file, start = ModelFile(model, states={"h": "h_out"}), {"h": np.zeros((1, 1, 64), np.float32)}
-    expected = np.array([out["y"] for out in streamed(file, start, ({"x": frame} for frame in x))])
-    np.testing.assert_allclose(np.frombuffer(y, np.float32), expected.ravel(), atol=1e-5)
-
-
-@pytest.fixture
-def example_model(tmp_path):
-    run(sys.executable, EXAMPLE / "make_model.py", tmp_path / "model.onnx")
-    return tmp_path / "model.onnx"
-
-
-def test_the_c_example_streams_through_the_cmake_package(need, tmp_path, example_model):
-    library = tmp_path / "my library"
-    cli(
-        "build",
-        example_model,
-        "--state=h=h_out",
-        "--name",
-        "denoise",
-        "--target",
-        quick_host(tmp_path),
-        "-o",
-        library,
-    )
-    cmake(need, EXAMPLE, tmp_path / "build", f"-Ddenoise_DIR={library}")
-    check_streams(tmp_path / "build" / "stream", example_model)
 
 
 TWO_MODELS = """

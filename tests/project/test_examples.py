@@ -1,0 +1,183 @@
+"""The audio examples, run by the commands in their own pages."""
+
+import re
+import shlex
+import shutil
+import sys
+
+import numpy as np
+import pytest
+import soundfile
+import soxr
+from compiler.running import session_of
+from compiler.sketch import Sketch
+from support import ROOT, cli, code_blocks, normal, quick_host, run
+
+VAD, DENOISE = ROOT / "examples/vad", ROOT / "examples/denoise"
+RATE, HOP = 16000, 256
+
+
+def follow(page, folder, skip):
+    """Runs a page's commands, but builds for one tier of this machine in place of every target."""
+    text = "".join(code_blocks(page, "sh")).replace("\\\n", " ")
+    text = text.replace("--target host --target all", f"--target {quick_host(folder).name}")
+    programs = {
+        "pip": [sys.executable, "-m", "pip"],
+        "mobilegemm": [sys.executable, "-m", "mobilegemm"],
+    }
+    for line in text.splitlines():
+        if not line.startswith(skip):
+            program, *arguments = shlex.split(line, comments=True)
+            run(*programs.get(program, [program]), *arguments, cwd=folder, env={"PYTHONPATH": ROOT})
+
+
+def complaint(*command):
+    with pytest.raises(AssertionError) as caught:
+        run(*command, env={"PYTHONPATH": ROOT})
+    assert "Traceback" not in str(caught.value)
+    return str(caught.value)
+
+
+@pytest.fixture(scope="module")
+def vad(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("vad")
+    follow(VAD / "README.md", folder, skip=("pip install soundfile", "python"))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def talk(need, tmp_path_factory):
+    """Two spoken sentences among faint noise, and when each starts and ends."""
+    path, parts, times = tmp_path_factory.mktemp("talk") / "said.wav", [], []
+    for sentence in ("The yellow lorry was early on Monday morning", "Nobody really knew why"):
+        run(need("espeak-ng"), "-w", path, sentence)
+        said = soxr.resample(*soundfile.read(path), RATE)
+        parts += [np.zeros(RATE), np.trim_zeros(said * (abs(said) > 1e-3))]
+        end = sum(map(len, parts))
+        times.append([(end - len(parts[-1])) / RATE, end / RATE])
+    samples = np.concatenate([*parts, np.zeros(RATE + 77)])
+    return samples + normal(len(samples)) * 1e-3, times
+
+
+def speech(vad, recording):
+    return (sys.executable, VAD / "speech.py", vad / "build", recording)
+
+
+@pytest.mark.parametrize(
+    "rate, channels, form, subtype", [(RATE, 1, "WAV", "PCM_16"), (44100, 2, "WAVEX", "PCM_24")]
+)
+def test_vad_finds_the_sentences(vad, talk, tmp_path, rate, channels, form, subtype):
+    samples = np.tile(soxr.resample(talk[0], RATE, rate)[:, None], channels)
+    soundfile.write(tmp_path / "talk.wav", samples, rate, subtype, format=form)
+    printed = run(*speech(vad, tmp_path / "talk.wav"), env={"PYTHONPATH": ROOT})
+    np.testing.assert_allclose(np.loadtxt(printed.splitlines()), talk[1], atol=0.2)
+
+
+def test_vad_explains_a_bad_recording(vad, tmp_path):
+    soundfile.write(tmp_path / "nan.wav", [0, np.nan], RATE, "FLOAT")
+    assert "NaN" in complaint(*speech(vad, tmp_path / "nan.wav"))
+    assert "README.md: Format not recognised" in complaint(*speech(vad, VAD / "README.md"))
+
+
+def test_silero_matches_onnxruntime(vad):
+    command = re.search(r"mobilegemm build (\S+).*\n(.*)", (VAD / "README.md").read_text())
+    assert (
+        "passed"
+        in cli("verify", vad / command[1], *command[2].split(), "--target", quick_host(vad)).stdout
+    )
+
+
+def write_stand_in(path):
+    """It has GTCRN's ports. Its gain depends on every cache, and is enough to clip."""
+    g = Sketch()
+    level = g.add("Tanh", g.add("Abs", g.input("mix", normal(1, 257, 1, 2))))
+    for name in ("conv_cache", "tra_cache", "inter_cache"):
+        past = g.add("Mul", g.input(name, normal(1, 257, 1, 2)), 0.5)
+        level = g.states[name] = g.add("Add", past, g.add("Mul", level, 0.6), to_=f"{name}_out")
+    g.add("Mul", "mix", g.add("Add", level, 1.0), to_="enh")
+    g.save(path, ["enh", *g.states.values()])
+
+
+@pytest.fixture(scope="module")
+def denoise(need, tmp_path_factory):
+    need("cmake"), need("/usr/include/sndfile.h")
+    folder = tmp_path_factory.mktemp("denoise") / "my example"
+    shutil.copytree(DENOISE, folder, ignore=shutil.ignore_patterns("build", "library"))
+    write_stand_in(folder / "gtcrn.onnx")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CFLAGS", "-Wall -Wextra -Werror")
+        follow(DENOISE / "README.md", folder, skip=("curl", "build/"))
+    return folder
+
+
+def cleaned(folder, samples):
+    """By onnxruntime between NumPy's transforms, lined up with the input."""
+    session, window = session_of(folder / "gtcrn.onnx"), np.sin(np.pi * np.arange(512) / 512)
+    padded = np.pad(samples, (HOP, 2 * HOP))
+    total = np.zeros_like(padded)
+    feed = {port.name: np.zeros(port.shape, np.float32) for port in session.get_inputs()}
+    for start in range(0, len(samples) + HOP, HOP):
+        bins = np.fft.rfft(padded[start : start + 512] * window).astype(np.complex64)
+        feed["mix"] = bins.view(np.float32).reshape(1, 257, 1, 2)
+        enh, *caches = session.run(None, feed)
+        feed |= zip(list(feed)[1:], caches, strict=True)
+        total[start : start + 512] += np.fft.irfft(enh.ravel().view(np.complex64)) * window
+    return total[HOP:][: len(samples)]
+
+
+@pytest.mark.parametrize(
+    "length, channels, subtype",
+    [(5000, 1, "PCM_16"), (2048, 2, "PCM_24"), (100, 3, "FLOAT"), (0, 1, "PCM_16")],
+)
+def test_a_wav_file_is_cleaned_in_place_and_in_time(denoise, tmp_path, length, channels, subtype):
+    noisy, clean = tmp_path / "noisy é.wav", tmp_path / "clean.wav"
+    soundfile.write(noisy, np.clip(normal(length, channels) / 4, -1, 0.99), RATE, subtype)
+    run(denoise / "build/denoise_wav", noisy, clean)
+    given, made = (soundfile.read(path, always_2d=True)[0] for path in (noisy, clean))
+    expected = np.transpose([cleaned(denoise, channel) for channel in given.T])
+    if subtype != "FLOAT":
+        assert not length or abs(expected).max() > 1
+        expected = expected.clip(-1, 1)
+    assert soundfile.info(clean).subtype == subtype and made.shape == given.shape
+    np.testing.assert_allclose(made, expected, atol=2 / 32768)
+
+
+def test_a_bad_wav_file_is_explained_and_nothing_is_lost(denoise, tmp_path):
+    program, path, result = denoise / "build/denoise_wav", tmp_path / "a.wav", tmp_path / "b.wav"
+    assert "No such file" in complaint(program, path, result)
+    for shape, rate, words in (((9, 1), 48000, "needs 16 kHz"), ((9, 9), RATE, "8 channels")):
+        soundfile.write(path, np.zeros(shape), rate)
+        assert words in complaint(program, path, result) and not result.exists()
+    soundfile.write(path, [0, np.nan], RATE, "FLOAT")
+    whole = path.read_bytes()
+    assert "this is the input" in complaint(program, path, f"{tmp_path}/./a.wav")
+    assert "NaN" in complaint(program, path, result) and path.read_bytes() == whole
+
+
+def test_the_apps_audio_logic_on_a_desktop_jvm(need, denoise, vad, tmp_path):
+    """It also compiles the class that the page of the other example shows."""
+    run(need("npm"), "install", "--ignore-scripts", "--prefix", tmp_path, "kotlin-compiler@2.4.20")
+    kotlin, classes = tmp_path / "node_modules/kotlin-compiler", tmp_path / "classes"
+    java = [*denoise.glob("library/java/*/*.java"), *vad.glob("build/java/*/*.java")]
+    run(need("javac"), "-d", classes, *java)
+    (tmp_path / "Detector.kt").write_text(code_blocks(VAD / "README.md", "kotlin")[0])
+    sources = (
+        *DENOISE.rglob("Denoiser.kt"),
+        ROOT / "tests/kotlin/Pipe.kt",
+        tmp_path / "Detector.kt",
+    )
+    quick_start = "-J-XX:TieredStopAtLevel=1"
+    run(kotlin / "bin/kotlinc", quick_start, "-Werror", "-cp", classes, "-d", classes, *sources)
+
+    noisy = np.clip(normal(20 * HOP) * 8000, -32768, 32767).astype("<i2")
+    noisy.tofile(tmp_path / "noisy")
+    printed = run(
+        *(need("java"), "-Xcheck:jni", f"-Djava.library.path={denoise / 'library/host'}"),
+        *("-cp", f"{classes}:{kotlin / 'lib/kotlin-stdlib.jar'}", "PipeKt", "noisy", "clean"),
+        cwd=tmp_path,
+    )
+    assert printed == "Recording failed with error -6\nPlaying failed with error -6\n"
+    expected = cleaned(denoise, noisy / 32768)[:-HOP] * 32768
+    assert abs(expected).max() > 32768
+    made = np.fromfile(tmp_path / "clean", "<i2")[HOP:]
+    np.testing.assert_allclose(made, expected.clip(-32768, 32767), atol=0.6)
