@@ -58,17 +58,30 @@ def add_vector_header(sources: Sources, isa: Isa) -> str:
     return file
 
 
+def _add_core(sources: Sources, recipe: Recipe, included: tuple[Operation, ...]) -> None:
+    """What every operation stands on. Beside small models, it is much of the library's size."""
+    only_models = bool(recipe.options.models) and len(included) == 1
+    headers = ("activations.h", "chip.h", "cpu.h", "float_mode.h", "parallel.h", "product.h")
+    sources.add_all("core", *headers, "stored.h", "features.c", "parallel.c")
+    sources.add("core/chip.c", "", ("-Os",))
+    # A model chooses its tier once, and a general function on each call.
+    sources.add("core/cpu.c", "", ("-Os",) * only_models)
+    if not only_models:
+        sources.add_all("core", "product.c", "view.c")
+    shares_work = not included or any(operation.shares_work(recipe) for operation in included)
+    sources.add("core/pool.c", "", () if shares_work else ("-DSHARES_WORK=0",))
+    statuses = whole_api().enums["mg_status"]
+    if only_models:
+        first_of_opencl = [status.name for status in statuses].index("MG_ERROR_NO_OPENCL")
+        statuses = statuses[:first_of_opencl]
+    sources.add("core/status.c.j2", statuses=statuses)
+
+
 def library_sources(recipe: Recipe) -> Sources:
     target, included = recipe.target, operations(recipe)
     families = kernel_families(recipe)
     sources = base_sources(recipe, included)
-    sources.add_all(
-        "core", "activations.h", "cpu.h", "float_mode.h", "parallel.h", "product.h", "stored.h"
-    )
-    sources.add_all("core", "cpu.c", "features.c", "parallel.c", "pool.c", "product.c", "view.c")
-    sources.add("core/chip.h")
-    sources.add("core/chip.c", "", ("-Os",))
-    sources.add("core/status.c.j2", statuses=whole_api().enums["mg_status"])
+    _add_core(sources, recipe, included)
     schedules = {isa.name: recipe.schedules(isa) for isa in target.isas}
     distinct = list(dict.fromkeys(x for by_core in schedules.values() for x in by_core.values()))
     tuned = recipe.options.tuning.for_cpus(target)

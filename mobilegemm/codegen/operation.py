@@ -49,6 +49,8 @@ class Operation:
     order: int
     """Its place in the header, after those whose types it uses."""
     wanted: Callable[[Recipe], bool] = _always
+    shares_work: Callable[[Recipe], bool] = _always
+    """Whether any of its calls can use a pool's threads."""
 
     @property
     def optional(self) -> bool:

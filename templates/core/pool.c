@@ -6,6 +6,11 @@
  * layers of a model and costs little battery. */
 enum { MOST_THREADS = 256, POLLS = 2000 };
 
+/* It is 0 where every kernel is too small to share. A pool's threads would only idle, so it has none. */
+#ifndef SHARES_WORK
+#define SHARES_WORK 1
+#endif
+
 typedef struct {
   mg_pool pool;
   int caller;  /* the process whose call is using the team, or 0 */
@@ -80,12 +85,17 @@ static MG_SETUP void start(team *self, int process) {
     self->started++;
 }
 
+static void run_in_turn(void *user, int count, mg_task task, void *data) {
+  (void)user;
+  for (int index = 0; index < count; index++) task(data, index);
+}
+
 static void run_on_team(void *user, int count, mg_task task, void *data) {
   team *self = user;
   const int process = mg_process_id();
   int caller = LOAD(self->caller);
   if (caller == process || !SWAP_IF(self->caller, caller, process)) {
-    for (int index = 0; index < count; index++) task(data, index);
+    run_in_turn(NULL, count, task, data);
     return;
   }
   if (self->process != process) start(self, process);
@@ -117,6 +127,7 @@ MG_SETUP mg_status mg_pool_wrap(mg_parallel_for run, void *user, int threads, mg
 }
 
 MG_SETUP mg_status mg_pool_create(int threads, mg_pool **pool) {
+  if (!SHARES_WORK) return mg_pool_wrap(run_in_turn, NULL, threads, pool);
   mg_pool *made;
   if (!pool) return MG_ERROR_NULL;
   MG_TRY(allocate(threads, sizeof(team) + (size_t)threads * sizeof(mg_thread), &made));
@@ -133,7 +144,7 @@ MG_SETUP mg_status mg_pool_create(int threads, mg_pool **pool) {
 }
 
 MG_SETUP mg_status mg_pool_destroy(mg_pool *pool) {
-  team *self = pool && pool->run == run_on_team ? pool->user : NULL;
+  team *self = SHARES_WORK && pool && pool->run == run_on_team ? pool->user : NULL;
   if (self && self->process == mg_process_id()) {
     STORE(self->stopping, 1);
     announce(self, &self->posted);

@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,11 +13,11 @@ from support import ROOT, cli, normal, quick_host, run
 
 import mobilegemm as mg
 from compiler.running import assert_close, streamed
-from compiler.sketch import TAGGER_STATES, Sketch, dense_model, one_gru, tagger
+from compiler.sketch import TAGGER_STATES, Sketch, dense_model, gru_weights, one_gru, tagger
 from mobilegemm.c_api.api import tier_ids
 from mobilegemm.hardware.target import host_target, load_target
 from mobilegemm.recipes.recipe import Options, Recipe
-from mobilegemm.toolchain.build import all_sources, build_sources
+from mobilegemm.toolchain.build import all_sources, build, build_sources
 
 STRICT = ("-Wall", "-Wextra", "-Werror")
 PROGRAMS = ROOT / "tests" / "c"
@@ -168,6 +169,57 @@ def test_a_one_gru_library_is_small_and_exports_only_its_model(need, tmp_path, a
     assert library.stat().st_size - 192 * 4 * 106 <= 48 * 1024
     need("qemu-arm")
     assert "passed" in cli("verify", *options, "--device", "qemu").stdout
+
+
+def noise_suppressor(path):
+    """RNNoise's layers: three GRUs that each see the features and the layers before them."""
+    g = Sketch()
+
+    def dense(x, inputs, outputs, activation):
+        product = g.add("MatMul", x, normal(inputs, outputs))
+        return g.add(activation, g.add("Add", product, normal(outputs)))
+
+    def gru(parts, inputs, hidden):
+        h = g.input(f"h{hidden}", normal(1, 1, hidden))
+        g.states[h] = f"{h}_out"
+        cell = (g.add("Concat", *parts, axis=2), *gru_weights(inputs, hidden), "", h)
+        options = {"hidden_size": hidden, "activations": ["Sigmoid", "Relu"]}
+        return g.add("GRU", *cell, to_=["", g.states[h]], **options)[1]
+
+    x = g.input("x", normal(1, 1, 42))
+    first = dense(x, 42, 24, "Tanh")
+    voice = gru([first], 24, 24)
+    noise = gru([first, voice, x], 90, 48)
+    dense(gru([voice, noise, x], 114, 96), 96, 22, "Sigmoid")
+    dense(voice, 24, 1, "Sigmoid")
+    return g.save(path)
+
+
+@pytest.mark.parametrize("abi", ["armeabi-v7a", "arm64-v8a"])
+def test_a_noise_suppressor_takes_under_32_kb_beyond_its_weights(tmp_path, abi):
+    built = build(
+        Recipe(load_target(abi), Options(models=(noise_suppressor(tmp_path / "m.onnx"),)))
+    )
+    (weights,) = built.sources.blobs.values()
+    library = built.shared_library().read_bytes()
+    assert len(library) - len(weights) < 32 * 1024
+    assert b"pthread_create" not in library
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it counts threads in /proc")
+def test_a_pool_has_threads_only_for_a_model_that_can_use_them(tmp_path):
+    for size, started in ((12, 0), (256, 2)):
+        folder, weight, x = tmp_path / str(size), normal(size, size), normal(size, size)
+        g = Sketch()
+        g.add("MatMul", g.input("x", x), weight)
+        path = g.save(tmp_path / "m.onnx").path
+        cli("build", path, "--target", quick_host(tmp_path), "-o", folder)
+        library, tasks = mg.load(folder), Path("/proc/self/task")
+        before = set(tasks.iterdir())
+        library.set_num_threads(3)
+        assert len(set(tasks.iterdir()) - before) == started
+        np.testing.assert_allclose(library.model(x), x @ weight, atol=1e-3)
+        library.set_num_threads(1)
 
 
 def test_the_same_inputs_give_the_same_bytes_in_any_folder(tmp_path):

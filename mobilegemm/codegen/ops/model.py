@@ -42,6 +42,11 @@ def model_code(recipe: Recipe) -> ModelCode:
     return code
 
 
+def _shares_work(recipe: Recipe) -> bool:
+    tiers = model_code(recipe).tiers.values()
+    return any(function.kernel.is_shared for tier in tiers for function in tier.kernels)
+
+
 def _add_sources(sources: Sources, recipe: Recipe) -> None:
     options, weights = recipe.options, model_code(recipe).weights
     library = library_interface(options.models)
@@ -80,4 +85,5 @@ OPERATION = Operation(
     shim=("model/model_shim.c",),
     order=90,
     wanted=lambda recipe: bool(recipe.options.models),
+    shares_work=_shares_work,
 )
