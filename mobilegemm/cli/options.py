@@ -140,9 +140,9 @@ def _sources_argument(command: Command, required: bool) -> Command:
 
 def _sources(values: dict[str, Any]) -> dict[str, Any]:
     """Takes the files and the models' options out of a command's values, as fields of `Options`."""
-    from mobilegemm.recipes.workload_files import load_sources
+    from mobilegemm.recipes.given_files import workload_or_models
 
-    workload, files = load_sources(values.pop("sources"))
+    workload, files = workload_or_models(values.pop("sources"))
     models = with_options(files, {name: values.pop(name) for name in MODEL_OPTIONS})
     return {"workload": workload, "models": tuple(models)}
 

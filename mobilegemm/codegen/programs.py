@@ -11,21 +11,21 @@ from mobilegemm.hardware.target import Target
 from mobilegemm.recipes.recipe import Options, Recipe
 
 
-def _arguments_from_slots(api: Api, function: Function) -> list[str]:
-    """C for each argument. A structure takes a slot that says if it is there, then its scalars."""
-    slots = itertools.count()
+def _arguments_from_scalars(api: Api, function: Function) -> list[str]:
+    """C for each argument. A structure takes a scalar that says if it is there, then its own."""
+    places = itertools.count()
 
     def scalar(variable: Variable) -> str:
-        slot = f"s[{next(slots)}]"
+        given = f"s[{next(places)}]"
         if variable.is_pointer:
-            return f"({variable.type}){slot}.pointer"
-        return f"({variable.type}){slot}.{'real' if variable.type == 'float' else 'integer'}"
+            return f"({variable.type}){given}.pointer"
+        return f"({variable.type}){given}.{'real' if variable.type == 'float' else 'integer'}"
 
     def argument(parameter: Variable) -> str:
         struct = api.input_struct(parameter)
         if struct is None:
             return scalar(parameter)
-        present = next(slots)
+        present = next(places)
         fields = (
             f".{'.'.join(leaf.path)} = {scalar(leaf.variable)}" for leaf in api.leaves(struct)
         )
@@ -37,7 +37,7 @@ def _arguments_from_slots(api: Api, function: Function) -> list[str]:
 def runner_sources(recipe: Recipe) -> Sources:
     api = recipe_api(recipe)
     calls = {
-        name: _arguments_from_slots(api, function)
+        name: _arguments_from_scalars(api, function)
         for name, function in api.functions.items()
         if function.result == "mg_status" and name != "mg_pool_wrap"  # a job holds no callbacks
     }

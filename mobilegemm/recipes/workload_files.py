@@ -1,7 +1,7 @@
-"""Finding and reading workloads."""
+"""Finding and reading workloads, which list layers by their sizes and hold no weights."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
@@ -9,8 +9,6 @@ from msgspec import Meta, Struct, structs
 
 from mobilegemm.errors import InputError
 from mobilegemm.frameworks.foreign_models import refuse_foreign
-from mobilegemm.recipes.model import ModelFile
-from mobilegemm.recipes.model_files import MODEL_SUFFIXES, listed_models
 from mobilegemm.recipes.workload import Layer, Workload
 from mobilegemm.resources import WORKLOADS
 from mobilegemm.user_input.toml import convert, read_toml
@@ -59,7 +57,7 @@ def _sizes(layer: Layer) -> list[tuple[str, int]]:
     return [(key, value) for key, value in numbers if not key.endswith(("calls", "zero"))]
 
 
-def _workload(path: Path, keys: dict[str, Any]) -> Workload:
+def listed_layers(path: Path, keys: dict[str, Any]) -> Workload:
     file = convert(keys, _File, path)
     layers: dict[str, Layer] = {}
     for number, table in enumerate(file.layer, 1):
@@ -77,36 +75,21 @@ def shipped_workloads() -> list[str]:
     return sorted(path.stem for path in WORKLOADS.glob("*.toml"))
 
 
-def _find(name: str) -> Path:
+def find_workload(name: str) -> Path:
+    """A file of that name comes before a shipped workload."""
     path = Path(name)
-    if path.suffix.lower() not in MODEL_SUFFIXES:
-        refuse_foreign(path)
+    refuse_foreign(path)
     if not path.is_file() and name in shipped_workloads():
         return WORKLOADS / f"{name}.toml"
     if not path.suffix and not path.exists():
         raise InputError(
-            f"unknown workload {name!r}: use the path of a .toml or .onnx file, "
-            f"or one of {', '.join(shipped_workloads())}"
+            f"{name!r} is no file and no shipped workload: give the path of a model or of a .toml "
+            f"file, or one of {', '.join(shipped_workloads())}"
         )
     return path
 
 
 def load_workload(name: str) -> Workload:
     """A user's workload by the path of its file, or a shipped one by name."""
-    path = _find(name)
-    return _workload(path, read_toml(path, "workload file"))
-
-
-def load_sources(names: Sequence[str]) -> tuple[Workload | None, list[ModelFile]]:
-    """What a command is given: one workload, or any models and lists of models."""
-    models = []
-    for path in map(_find, names):
-        if path.suffix.lower() in MODEL_SUFFIXES:
-            models.append(ModelFile(path))
-        elif "model" in (keys := read_toml(path, "workload file")):
-            models += listed_models(path, keys)
-        elif len(names) > 1:
-            raise InputError(f"{path} is a list of layers, so it can't go with other files")
-        else:
-            return _workload(path, keys), []
-    return None, models
+    path = find_workload(name)
+    return listed_layers(path, read_toml(path, "workload file"))

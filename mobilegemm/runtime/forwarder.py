@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 class Forwarder:
     """Passes its calls to whatever is assigned to its `__call__`.
 
-    Python looks for `__call__` on the class. It finds a slot there, which gives the instance's own.
+    Python looks for `__call__` on the class. There `__slots__` leads it to the instance's own.
     """
 
     __slots__ = ("__call__",)
@@ -16,7 +16,7 @@ class Forwarder:
 
     def __setattr__(self, name: str, value: object) -> None:
         if name == "__call__":
-            # A subclass's own method hides the slot, and may still reach it through `super()`.
+            # A subclass's own method hides ours, and may still reach it through `super()`.
             vars(Forwarder)[name].__set__(self, value)
         else:
             super().__setattr__(name, value)

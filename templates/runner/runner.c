@@ -20,20 +20,20 @@ __attribute__((noreturn)) void exit(int);
 enum {
   DO_BUFFER = 1, /* at_end, size, bytes */
   DO_SCRATCH,    /* the buffer that holds its size; it is filled with NaN */
-  DO_CALL,       /* name's size, name, count, that many slots; replies with the status */
+  DO_CALL,       /* name's size, name, count, that many scalars; replies with the status */
   DO_TIME,       /* samples, ns for each, paced; repeats the last call, and replies with samples */
   DO_READ,       /* buffer; replies with its bytes */
   DO_END,        /* frees the buffers, and replies with nothing */
   DO_BEGIN       /* the most seconds for one step, a mask of CPUs or 0 for any, ns of warming up, timed */
 };
-enum { SLOT_BITS, SLOT_ADDRESS, SLOT_STORED_POINTER }; /* then a value or an offset, and a buffer */
-enum { MOST_BUFFERS = 1024, MOST_SLOTS = 512, MOST_SAMPLES = 4096, MOST_NAME = 256, TIMED_MARGIN = 1024 };
+enum { SCALAR_BITS, SCALAR_ADDRESS, SCALAR_STORED_POINTER }; /* then a value or an offset, and a buffer */
+enum { MOST_BUFFERS = 1024, MOST_SCALARS = 512, MOST_SAMPLES = 4096, MOST_NAME = 256, TIMED_MARGIN = 1024 };
 
 static file *jobs, *replies;
 static buffer buffers[MOST_BUFFERS];
 static size_t buffer_count;
 static const entry *called;
-static slot slots[MOST_SLOTS];
+static scalar scalars[MOST_SCALARS];
 static unsigned patience;
 static size_t margin; /* between a buffer and its inaccessible page */
 
@@ -89,15 +89,15 @@ static void do_call(void) {
   for (called = entries; called->name && strcmp(called->name, name) != 0;) called++;
   require(called->name != NULL, "the library lacks a function that the job calls");
 
-  const size_t count = word_below(MOST_SLOTS);
-  for (slot *next = slots; next < slots + count; next++) {
+  const size_t count = word_below(MOST_SCALARS);
+  for (scalar *next = scalars; next < scalars + count; next++) {
     const int64_t kind = word();
     next->integer = word();
-    if (kind == SLOT_BITS) continue;
+    if (kind == SCALAR_BITS) continue;
     char *address = named_buffer()->data + next->integer;
-    next->pointer = kind == SLOT_ADDRESS ? address : *(void **)address;
+    next->pointer = kind == SCALAR_ADDRESS ? address : *(void **)address;
   }
-  const int64_t status = called->call(slots);
+  const int64_t status = called->call(scalars);
   reply(&status, sizeof status);
 }
 
@@ -124,7 +124,7 @@ static void do_time(void) {
   const int64_t sample_ns = word();
   const int paced = word() != 0;
   require(called != NULL, "there is no call to time");
-  (paced ? time_paced : time_steady)(called, slots, patience, sample_ns, samples, count);
+  (paced ? time_paced : time_steady)(called, scalars, patience, sample_ns, samples, count);
   reply(samples, count * sizeof *samples);
 }
 

@@ -11,11 +11,11 @@ typedef union {
   int64_t integer;
   double real;
   void *pointer;
-} slot;
+} scalar;
 
 typedef struct {
   const char *name;
-  int (*call)(const slot *slots);
+  int (*call)(const scalar *scalars);
 } entry;
 
 /* Every function of the API that returns a status, and the peak loops. The last name is null. */
@@ -46,9 +46,9 @@ typedef struct {
 } sample;
 
 int64_t time_clock(void);
-void time_steady(const entry *called, const slot *slots, unsigned patience, int64_t sample_ns, sample *samples,
+void time_steady(const entry *called, const scalar *scalars, unsigned patience, int64_t sample_ns, sample *samples,
                  size_t count);
-void time_paced(const entry *called, const slot *slots, unsigned patience, int64_t period_ns, sample *samples,
+void time_paced(const entry *called, const scalar *scalars, unsigned patience, int64_t period_ns, sample *samples,
                 size_t count);
 
 #endif

@@ -13,8 +13,8 @@ from mobilegemm.cli.main import main
 from mobilegemm.compiler import limits
 from mobilegemm.compiler.frontends.onnx import walk
 from mobilegemm.hardware.target import load_target, shipped_targets
+from mobilegemm.recipes.given_files import workload_or_models
 from mobilegemm.recipes.model import MOST_FILE_BYTES
-from mobilegemm.recipes.workload_files import load_sources
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/*/*.md"))]
 
@@ -74,7 +74,7 @@ def test_the_tables_of_operators_and_limits():
 
 def test_the_c_example_and_the_list_of_models(need, tmp_path):
     (tmp_path / "models.toml").write_text(code_blocks(MODELS, "toml")[0])
-    vad, denoise = load_sources([str(tmp_path / "models.toml")])[1]
+    vad, denoise = workload_or_models([str(tmp_path / "models.toml")])[1]
     assert vad.name == "vad" and vad.shapes["input"] == (1, 576) and vad.constants["sr"] == 16000
     one_gru(denoise.path)
     cli("build", denoise.path, "--state=h=h_out", "--target", quick_host(tmp_path), "-o", tmp_path)
@@ -90,6 +90,17 @@ def test_the_page_of_targets(tmp_path):
     for target in map(load_target, shipped_targets()):
         assert f"`{target.name}`" in page.read_text()
         assert ", ".join(f"`{tier}`" for tier in target.tiers) + " |" in page.read_text()
+
+
+def test_the_source_files_that_pages_name_exist():
+    """A page may leave out the start of a path, and a template's `.j2`."""
+    folders = ("examples", "mobilegemm", "scripts", "targets", "templates", "tests", "workloads")
+    paths = [path.as_posix() for folder in folders for path in (ROOT / folder).rglob("*")]
+    endings = "".join(f"{path}\n{path.removesuffix('.j2')}\n" for path in paths)
+    for page in PAGES:
+        named = re.findall(r"`(\w[\w/]*/[\w.]+\.(?:py|c|h|cl|j2|toml))`", page.read_text("utf-8"))
+        built = ("build/", "include/")
+        assert [x for x in named if f"/{x}\n" not in endings and not x.startswith(built)] == []
 
 
 def test_links():

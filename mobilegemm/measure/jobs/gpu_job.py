@@ -43,14 +43,14 @@ class GpuJob(Job):
             self.call("mg_cl_write", to={"buffer": mirror}, **whole)
         return {"buffer": self._mirrors[pointer.buffer], "offset": pointer.offset}
 
-    def _slots(self, variables: tuple[Variable, ...], values: Mapping[str, Any]) -> list[Any]:
+    def _scalars(self, variables: tuple[Variable, ...], values: Mapping[str, Any]) -> list[Any]:
         views = {
             variable.name: self._view(value.pointer)
             for variable in variables
             if "mg_cl_view" in variable.type
             and isinstance(value := values.get(variable.name), Placed)
         }
-        return super()._slots(variables, {**values, **views})
+        return super()._scalars(variables, {**values, **views})
 
     def call(
         self, function: str, check: Callable[[int], object] | None = None, /, **arguments: Any

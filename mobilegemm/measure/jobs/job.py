@@ -31,7 +31,7 @@ class _Do(IntEnum):
     BEGIN = 7
 
 
-class _Slot(IntEnum):
+class _Scalar(IntEnum):
     BITS = 0
     ADDRESS = 1
     STORED = 2
@@ -40,12 +40,12 @@ class _Slot(IntEnum):
 class Pointer(NamedTuple):
     buffer: int
     offset: int = 0
-    kind: _Slot = _Slot.ADDRESS
+    kind: _Scalar = _Scalar.ADDRESS
 
     @property
     def stored(self) -> "Pointer":
         """The pointer or size that an earlier call wrote here."""
-        return self._replace(kind=_Slot.STORED)
+        return self._replace(kind=_Scalar.STORED)
 
 
 @dataclass(frozen=True)
@@ -130,28 +130,28 @@ class Job:
         """Places those of the values that are arrays."""
         return {key: self.place(x) if isinstance(x, np.ndarray) else x for key, x in values.items()}
 
-    def _slot(self, variable: Variable, value: Any) -> tuple[int, ...]:
+    def _scalar(self, variable: Variable, value: Any) -> tuple[int, ...]:
         if isinstance(value, Placed):
             value = value.pointer
         if isinstance(value, Pointer):
             return (value.kind, value.offset, value.buffer)
         if variable.type == "float":
-            return (_Slot.BITS, *struct.unpack("<q", struct.pack("<d", value or 0)))
-        return (_Slot.BITS, self.api.value(value) if isinstance(value, str) else int(value or 0))
+            return (_Scalar.BITS, *struct.unpack("<q", struct.pack("<d", value or 0)))
+        return (_Scalar.BITS, self.api.value(value) if isinstance(value, str) else int(value or 0))
 
-    def _slots(self, variables: tuple[Variable, ...], values: Mapping[str, Any]) -> list[Any]:
+    def _scalars(self, variables: tuple[Variable, ...], values: Mapping[str, Any]) -> list[Any]:
         if unknown := set(values) - {variable.name for variable in variables}:
             raise TypeError(f"no such argument or field: {unknown}")
-        slots: list[tuple[int, ...]] = []
+        scalars: list[tuple[int, ...]] = []
         for variable in variables:
             value, pointee = values.get(variable.name), self.api.input_struct(variable)
             if pointee:
-                slots.append((_Slot.BITS, value is not None))
+                scalars.append((_Scalar.BITS, value is not None))
             if fields := self.api.structs.get(pointee or variable.type):
-                slots += self._slots(fields, value or {})
+                scalars += self._scalars(fields, value or {})
             else:
-                slots.append(self._slot(variable, value))
-        return slots
+                scalars.append(self._scalar(variable, value))
+        return scalars
 
     def call(
         self, function: str, check: Callable[[int], object] | None = None, /, **arguments: Any
@@ -160,13 +160,15 @@ class Job:
 
         A status other than MG_OK fails the job, unless `check` is there to receive it.
         """
-        slots = self._slots(self.api.functions[function].parameters, arguments)
-        self._call(function, slots, check)
+        scalars = self._scalars(self.api.functions[function].parameters, arguments)
+        self._call(function, scalars, check)
 
-    def _call(self, function: str, slots: list[Any], check: Callable[[int], object] | None) -> None:
+    def _call(
+        self, function: str, scalars: list[Any], check: Callable[[int], object] | None
+    ) -> None:
         name = function.removeprefix("mg_").encode()
         self._write(_Do.CALL, len(name), data=name)
-        self._write(len(slots), *(word for slot in slots for word in slot))
+        self._write(len(scalars), *(word for scalar in scalars for word in scalar))
 
         def read_status(reply: bytes) -> str | None:
             (status,) = struct.unpack("<q", reply)

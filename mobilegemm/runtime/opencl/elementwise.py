@@ -46,15 +46,15 @@ def elementwise(expression: Expression, operands: Mapping[str, object], out: obj
     tensors = {name: x if _is_in_place(x, y) else apart(x, y) for name, x in tensors.items()}
 
     inputs = (struct("mg_cl_input") * len(operands))()
-    slots = dict(zip(operands, inputs, strict=True))
+    by_name = dict(zip(operands, inputs, strict=True))
     for name in operands.keys() - tensors.keys():
-        slots[name].number = checked_operand(name, operands[name]).item()
+        by_name[name].number = checked_operand(name, operands[name]).item()
     strides = [broadcast_strides(x.layout, shape) for x in (*tensors.values(), y)]
     extents, steps, starts = launches(shape, strides, 4)
     kernel = _kernel(device, expression)
     for offsets in starts:
         for (name, x), step, offset in zip(tensors.items(), steps, offsets, strict=False):
-            slots[name].view, slots[name].strides = x.view(offset), stack_strides(step, 4)
+            by_name[name].view, by_name[name].strides = x.view(offset), stack_strides(step, 4)
         to = (y.view(offsets[-1]), stack_strides(steps[-1], 4))
         device.run("fused_run", kernel.address, stack_shape(extents), inputs, *to)
     return y
