@@ -90,7 +90,7 @@ def _explain_unused(options: "Options", targets: Sequence["Target"]) -> None:
 _BUILD_OPTIONS = {
     "precision": click.option(
         "--precision",
-        type=click.Choice(["f32", "f16", "int8"]),
+        type=click.Choice(["f32", "f16", "f16-compute", "int8"]),
         default="f32",
         help="How the workload's float weights are stored. The default is f32.",
     ),

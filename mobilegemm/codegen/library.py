@@ -84,7 +84,7 @@ def library_sources(recipe: Recipe) -> Sources:
     _add_core(sources, recipe, included)
     schedules = {isa.name: recipe.schedules(isa) for isa in target.isas}
     distinct = list(dict.fromkeys(x for by_core in schedules.values() for x in by_core.values()))
-    tuned = recipe.options.tuning.for_cpus(target)
+    tuned = recipe.options.tuning.by_tier(target)
     sources.add(
         "core/tiers.c.j2",
         target=target,

@@ -6,7 +6,7 @@ from typing import Literal
 from mobilegemm.c_api.api import tier_constant
 from mobilegemm.hardware import int8, vector
 from mobilegemm.hardware.int8 import Int8Vector
-from mobilegemm.hardware.vector import FloatVector
+from mobilegemm.hardware.vector import FloatVector, HalfVector
 
 Arch = Literal["arm", "aarch64", "x86", "x86_64", "other"]
 
@@ -22,6 +22,9 @@ class Isa:
     int8: Int8Vector
     int8_matrix: str = ""
     """An instruction that multiplies whole blocks of bytes, where there is one."""
+    half: HalfVector | None = None
+    tuned_as: str = ""
+    """An older tier with the same float and byte kernels, whose tuning serves where it has none."""
 
     @property
     def identifier(self) -> str:
@@ -41,6 +44,7 @@ _PORTABLE = Isa("portable", (), (), vector.PORTABLE, int8.PORTABLE)
 _NEON = ("MG_HAS_NEON",)
 _VFPV4, _DOT = (*_NEON, "MG_HAS_VFPV4"), (*_NEON, "MG_HAS_DOT")
 _DOT_FLAG = "-march=armv8.2-a+dotprod"
+_FP16_FLAG = f"{_DOT_FLAG}+fp16"
 _AVX512 = ("MG_HAS_AVX2", "MG_HAS_AVX512")
 _AVX2_FLAGS = ("-mavx2", "-mfma", "-mf16c")
 _AVX512_FLAGS = (*_AVX2_FLAGS, "-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl")
@@ -58,18 +62,37 @@ ISAS: dict[Arch, tuple[Isa, ...]] = {
             vector.NEON_VFPV4,
             int8.DOT_A32,
         ),
+        Isa(
+            "neon-fp16",
+            (*_VFPV4, "MG_HAS_DOT", "MG_HAS_FP16"),
+            (_FP16_FLAG, "-mfpu=neon-fp-armv8"),
+            vector.NEON_VFPV4,
+            int8.DOT_A32,
+            half=vector.HALF_A32,
+            tuned_as="neon-dot",
+        ),
     ),
     "aarch64": (
         _PORTABLE,
         Isa("neon", _NEON, (), vector.NEON_A64, int8.NEON_A64),
         Isa("neon-dot", _DOT, (_DOT_FLAG,), vector.NEON_A64, int8.DOT_A64),
         Isa(
+            "neon-fp16",
+            (*_DOT, "MG_HAS_FP16"),
+            (_FP16_FLAG,),
+            vector.NEON_A64,
+            int8.DOT_A64,
+            half=vector.HALF_A64,
+            tuned_as="neon-dot",
+        ),
+        Isa(
             "neon-i8mm",
-            (*_DOT, "MG_HAS_I8MM"),
-            (f"{_DOT_FLAG}+i8mm",),
+            (*_DOT, "MG_HAS_FP16", "MG_HAS_I8MM"),
+            (f"{_FP16_FLAG}+i8mm",),
             vector.NEON_A64,
             int8.DOT_A64,
             int8.MATRIX_A64,
+            half=vector.HALF_A64,
         ),
     ),
     "x86": (_PORTABLE, Isa("ssse3", ("MG_HAS_SSSE3",), ("-mssse3",), vector.SSE_32, int8.SSE_32)),

@@ -77,6 +77,17 @@ def half_tiles(vector: FloatVector) -> list[Tile]:
     ]
 
 
+def half_compute_tiles(vector: FloatVector) -> list[Tile]:
+    """With half arithmetic a panel is one register. Each height gets a wide tile and one panel."""
+    tiles = []
+    for rows in range(1, vector.rows + 1):
+        for panels in (4 if 8 * rows <= vector.accumulators else 2, 1):
+            width = panels * PANEL_VECTORS * vector.lanes
+            name = f"f16_compute_gemm_{rows}x{width}"
+            tiles.append(Tile(name, rows, 1, panels * PANEL_VECTORS, width, halves=True))
+    return tiles
+
+
 def dot_tiles(vector: FloatVector) -> list[Sums]:
     """Kernels of four dot products a row. Each row takes five registers, and B at least one."""
     tallest = min(4, vector.accumulators // 4, (vector.registers - 1) // 5)

@@ -8,12 +8,24 @@ from numpy.typing import NDArray
 
 from mobilegemm.user_input.arguments import Array
 
-Precision = Literal["f32", "f16", "int8"]
-PRECISIONS: tuple[Precision, ...] = get_args(Precision)
-ELEMENTS = {"f32": np.float32, "f16": np.float16, "int8": np.int8}
+Precision = Literal["f32", "f16", "f16-compute", "int8"]
+LAYER_PRECISIONS: tuple[Precision, ...] = get_args(Precision)
+"""Those of dense and recurrent layers."""
+PRECISIONS: tuple[Precision, ...] = ("f32", "f16", "int8")
+"""The forms of stored weights."""
+ELEMENTS = {"f32": np.float32, "f16": np.float16, "f16-compute": np.float16, "int8": np.int8}
 
 MOST_INT8_INPUTS = (2**31 - 1) // 127**2
 """Of a dense layer, whose sums must fit in 32 bits."""
+
+
+def stored_as(precision: Precision) -> Precision:
+    return "f16" if precision == "f16-compute" else precision
+
+
+def precision_constant(precision: str) -> str:
+    """Its enumerator of `mg_precision`."""
+    return f"MG_{precision.upper().replace('-', '_')}"
 
 
 def beyond_halves(weight: Array) -> Array:

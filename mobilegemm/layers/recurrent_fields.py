@@ -7,7 +7,7 @@ import numpy as np
 
 from mobilegemm.layers.gru import GruForm
 from mobilegemm.layers.lstm import LstmForm
-from mobilegemm.layers.precisions import narrowed
+from mobilegemm.layers.precisions import narrowed, precision_constant
 from mobilegemm.layers.recurrent import Activation, Floats, Form, Weights
 
 SIDES = ("input", "recurrent", "proj")
@@ -59,7 +59,7 @@ def weight_fields(
         "custom_activations": True,
         "first": first,
         "second": second,
-        "precision": f"MG_{precision.upper()}",
+        "precision": precision_constant(precision),
         "stored": f"MG_{stored.upper()}",
     }
     for side in SIDES:

@@ -7,10 +7,10 @@ from pathlib import Path
 from mobilegemm.errors import InputError
 from mobilegemm.hardware.isa import Isa
 from mobilegemm.hardware.target import Schedule, Target
-from mobilegemm.layers.precisions import Precision
+from mobilegemm.layers.precisions import Precision, stored_as
 from mobilegemm.recipes.model import ModelFile
 from mobilegemm.recipes.tuning import Tuning
-from mobilegemm.recipes.workload import Layer, WeightedLayer, Workload
+from mobilegemm.recipes.workload import EmbeddingLayer, Layer, WeightedLayer, Workload
 
 DEFAULT_NAME = "mobilegemm"
 
@@ -78,7 +78,8 @@ class Options:
 
     def precision_of(self, layer: WeightedLayer) -> Precision:
         """A layer that states its own precision keeps it."""
-        return layer.precision or self.precision
+        precision = layer.precision or self.precision
+        return stored_as(precision) if isinstance(layer, EmbeddingLayer) else precision
 
 
 # lib<name>.so or <name>.h would hide one that the library or its app needs.

@@ -96,6 +96,17 @@ class Tuning:
                     entries[key.tier, core] = structs.replace(entry, core=core)
         return list(entries.values())
 
+    def by_tier(self, target: Target) -> list[Entry]:
+        """The same, and a copy of each for the tiers that are tuned as its own and have none."""
+        own = {(entry.tier, entry.core): entry for entry in self.for_cpus(target)}
+        copies = [
+            structs.replace(entry, tier=isa.name)
+            for isa in target.isas
+            for (tier, core), entry in own.items()
+            if tier == isa.tuned_as and (isa.name, core) not in own
+        ]
+        return [*own.values(), *copies]
+
     def describe_use(self, target: Target, opencl: bool) -> tuple[list[str], list[str]]:
         """The entries that a build of this target uses, and why it can't use its others."""
         used = [f"{entry.core} ({entry.tier})" for entry in self.for_cpus(target)]
@@ -124,7 +135,7 @@ class Tuning:
 
     def schedules(self, target: Target, isa: Isa) -> dict[str, Schedule]:
         schedules = target.schedules(isa)
-        for entry in self.for_cpus(target):
+        for entry in self.by_tier(target):
             if entry.tier == isa.name:
                 schedules[entry.core] = structs.replace(schedules[entry.core], **entry.values)
         return schedules

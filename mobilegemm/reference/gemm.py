@@ -29,6 +29,15 @@ def gemm(
     return Expected(np.asarray(values), magnitude * _EPSILON * (4 + np.sqrt(a.shape[-1])))
 
 
+def half_arithmetic_error(x: NDArray[Any], weight: NDArray[Any]) -> NDArray[np.float64]:
+    """What a layer's error may gain as `x` and sums of up to 128 products round to halves."""
+    x, weight = np.abs(x.astype(np.float64)), np.abs(weight.astype(np.float64))
+    with np.errstate(invalid="ignore"):
+        rounding = x @ weight.T * 2**-11 * (4 + np.sqrt(min(x.shape[-1], 128)))
+        underflow = x.max(axis=-1, keepdims=True, initial=0) * 2**-27 * (weight + 2).sum(axis=-1)
+    return np.asarray(rounding + underflow)
+
+
 def linear(
     x: NDArray[Any],
     weight: NDArray[Any],

@@ -61,6 +61,9 @@ def linear(
     activation: str | None = None,
     precision: str = "f32",
 ) -> Expected:
-    """A dense layer of any precision. The tolerance covers float32's rounding alone."""
+    """A dense layer of any precision. The tolerance covers its arithmetic's rounding alone."""
     rows = as_stored(x, precision) if precision == "int8" else x
-    return gemm.linear(rows, as_stored(weight, precision), bias, activation)
+    expected = gemm.linear(rows, as_stored(weight, precision), bias, activation)
+    if precision != "f16-compute":
+        return expected
+    return Expected(expected.values, expected.tolerance + gemm.half_arithmetic_error(x, weight))

@@ -12,7 +12,7 @@ from mobilegemm.layers.recurrent import Activation, Cell, Form, Weights
 from mobilegemm.reference.activations import Floats, activate
 from mobilegemm.reference.expected import Expected
 
-TOLERANCES = {"f32": 1e-5, "f16": 2e-3, "int8": 0.016}
+TOLERANCES = {"f32": 1e-5, "f16": 2e-3, "f16-compute": 4e-3, "int8": 0.016}
 """The largest error with PyTorch's initial weights, and up to H standard normal inputs."""
 _STATE_ERROR = 2e-6
 """Several times what float32 costs a state within ±1."""
@@ -161,7 +161,8 @@ def as_computed(
     call, gain, batch = _Call(kind, weights, x, state, lengths), _input_gain(weights), x.shape[1]
     arithmetic = _Arithmetic("all" if rounds_rows else "nothing", batch, _STATE_ERROR * gain)
     results, largest = call.run(arithmetic)
-    tolerance = np.full((batch, 1), TOLERANCES["f32"] * largest * gain)
+    error = TOLERANCES["f16-compute" if "f16-compute" in precisions else "f32"]
+    tolerance = np.full((batch, 1), error * largest * gain)
     if not arithmetic.doubtful.any():
         return [Expected(values, tolerance) for values in results]
     flipped, _ = call.run(_Arithmetic("flipped", batch, _STATE_ERROR * gain))

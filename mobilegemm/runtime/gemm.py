@@ -7,7 +7,7 @@ from typing import Any, SupportsFloat
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mobilegemm.layers.precisions import MOST_INT8_INPUTS, PRECISIONS, require_halves
+from mobilegemm.layers.precisions import LAYER_PRECISIONS, MOST_INT8_INPUTS, require_halves
 from mobilegemm.runtime import arrays
 from mobilegemm.runtime.function import shim_function
 from mobilegemm.runtime.layer import ACTIVATIONS, Layer, constant, wants_opencl
@@ -57,7 +57,7 @@ def _require_storable(weight: arrays.Array, precision: str) -> None:
             f"weight has {weight.shape[1]} inputs, "
             f"but precision 'int8' sums at most {MOST_INT8_INPUTS}"
         )
-    if precision == "f16":
+    if precision.startswith("f16"):
         require_halves("weight", weight)
 
 
@@ -66,7 +66,8 @@ class Linear(Layer):
 
     `weight` is (N, K) and `bias` is (N,). Both are copied, and the weights are packed once.
     `precision` "f16" stores them as half floats. "int8" stores bytes with one scale for each
-    output, and quantizes each row of `x` as it comes.
+    output, and quantizes each row of `x` as it comes. "f16-compute" is "f16" with half
+    arithmetic, on the ARM CPUs that have it.
     """
 
     def __init__(
@@ -89,7 +90,7 @@ class Linear(Layer):
             *arrays.element_strides(weight),
             None if bias is None else bias.ctypes.data,
             constant("activation", "identity" if activation is None else activation, ACTIVATIONS),
-            constant("precision", precision, PRECISIONS),
+            constant("precision", precision, LAYER_PRECISIONS),
         )
         _require_storable(weight, precision)
         if opencl:

@@ -12,7 +12,7 @@ from mobilegemm.user_input.arguments import choice as choice
 
 def constant(name: str, value: object, allowed: Collection[str]) -> int:
     """The C enumerator for one of the allowed words, such as MG_RELU for "relu"."""
-    return host_api().value(f"MG_{choice(name, value, allowed).upper()}")
+    return host_api().value(f"MG_{choice(name, value, allowed).upper().replace('-', '_')}")
 
 
 def wants_opencl(backend: object) -> bool:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mobilegemm.layers.precisions import PRECISIONS, require_halves
+from mobilegemm.layers.precisions import LAYER_PRECISIONS, require_halves
 from mobilegemm.layers.recurrent import Form, Weights
 from mobilegemm.layers.recurrent_fields import SIDES, weight_fields
 from mobilegemm.runtime import arrays
@@ -79,10 +79,10 @@ class Recurrent(Layer):
         self.form = form = weights.form
         self.inputs, self.hidden, self.layers = form.inputs, form.hidden, form.layers
         self.directions = form.directions
-        self.precision = choice("precision", precision, PRECISIONS)
+        self.precision = choice("precision", precision, LAYER_PRECISIONS)
 
         fields = weight_fields(weights, precision)
-        for side in SIDES if precision == "f16" else ():
+        for side in SIDES if precision.startswith("f16") else ():
             require_halves(f"the {side} weight", fields.get(f"{side}_weights", np.zeros(0)))
         described = filled(f"mg_{form.kind}_weights", fields)
         if opencl:

@@ -10,7 +10,10 @@ import networkx
 
 from mobilegemm.toolchain.build import Build
 
-FEATURES = {"aarch64": "+dotprod,+i8mm,+fullfp16", "arm": "+armv8.2-a,+neon,+fp-armv8,+dotprod"}
+FEATURES = {
+    "aarch64": "+dotprod,+i8mm,+fullfp16",
+    "arm": "+armv8.2-a,+neon,+fp-armv8,+dotprod,+fullfp16",
+}
 _VECTOR_PRODUCT = re.compile(
     r"(fmla|fmls|fmul|[su]dot|[su]mmla|[su]m(ull|lal|lsl)2?)\s+v\d+\.[48]"
     r"|v(fma|fms|mla|mls|mul(?=\.f)|[su]dot|mull|mlal|mlsl)\.\w+\s+q"

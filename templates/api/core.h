@@ -54,6 +54,7 @@ typedef enum mg_tier {
   MG_TIER_NEON = 10,
   MG_TIER_NEON_VFPV4 = 20,
   MG_TIER_NEON_DOT = 30,
+  MG_TIER_NEON_FP16 = 35,
   MG_TIER_NEON_I8MM = 40,
   MG_TIER_SSSE3 = 110,
   MG_TIER_SSE4 = 120,
@@ -140,6 +141,8 @@ typedef enum mg_activation {
 /* How a layer stores its weights. Its inputs and outputs are float either way. */
 typedef enum mg_precision {
   MG_F32 = 0,
-  MG_F16 = 1, /* half-size weights, with float arithmetic */
-  MG_INT8 = 2 /* one scale for each output, with each input row quantized on the fly */
+  MG_F16 = 1,  /* half-size weights, with float arithmetic */
+  MG_INT8 = 2, /* one scale for each output, with each input row quantized on the fly */
+  /* For dense and recurrent layers: MG_F16, with half arithmetic from MG_TIER_NEON_FP16 on ARM. */
+  MG_F16_COMPUTE = 3
 } mg_precision;

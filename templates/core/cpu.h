@@ -9,6 +9,7 @@ enum {
   MG_HAS_VFPV4 = 1 << 1,
   MG_HAS_DOT = 1 << 2,
   MG_HAS_I8MM = 1 << 3,
+  MG_HAS_FP16 = 1 << 4, /* half-float arithmetic on vectors */
   MG_HAS_SSSE3 = 1 << 8,
   MG_HAS_SSE4 = 1 << 9,
   MG_HAS_AVX2 = 1 << 10,   /* with FMA and F16C */

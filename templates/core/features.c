@@ -5,6 +5,13 @@ MG_INLINE unsigned if_all(unsigned long bits, unsigned long wanted, unsigned fea
   return (bits & wanted) == wanted ? feature : 0;
 }
 
+/* Every core that is known by its id to have the dot product has half arithmetic too. Alone, a report of
+ * half arithmetic is not trusted: the Exynos 9810 makes it for big cores that have none. */
+MG_INLINE unsigned dot_and_fp16(bool dot_reported, bool fp16_reported, bool plausible) {
+  if (!mg_chip_has_dot(dot_reported, plausible)) return 0;
+  return MG_HAS_DOT | (fp16_reported || !dot_reported ? MG_HAS_FP16 : 0);
+}
+
 #if defined(__x86_64__) || defined(__i386__)
 
 #include <cpuid.h>
@@ -37,16 +44,17 @@ static unsigned if_set(const char *name, unsigned feature) {
 
 unsigned mg_read_features(void) {
   return MG_HAS_NEON | if_set("hw.optional.arm.FEAT_DotProd", MG_HAS_DOT) |
-         if_set("hw.optional.arm.FEAT_I8MM", MG_HAS_I8MM);
+         if_set("hw.optional.arm.FEAT_FP16", MG_HAS_FP16) | if_set("hw.optional.arm.FEAT_I8MM", MG_HAS_I8MM);
 }
 
 #elif defined(__aarch64__) && defined(_WIN32)
 
 int IsProcessorFeaturePresent(unsigned long feature);
-enum { PF_ARM_V82_DP = 43, PF_ARM_V82_I8MM = 66 };
+enum { PF_ARM_V82_DP = 43, PF_ARM_V82_I8MM = 66, PF_ARM_V82_FP16 = 67 };
 
 unsigned mg_read_features(void) {
   return MG_HAS_NEON | (IsProcessorFeaturePresent(PF_ARM_V82_DP) ? MG_HAS_DOT : 0) |
+         (IsProcessorFeaturePresent(PF_ARM_V82_FP16) ? MG_HAS_FP16 : 0) |
          (IsProcessorFeaturePresent(PF_ARM_V82_I8MM) ? MG_HAS_I8MM : 0);
 }
 
@@ -54,10 +62,11 @@ unsigned mg_read_features(void) {
 
 unsigned long getauxval(unsigned long type);
 enum { AT_HWCAP = 16, AT_HWCAP2 = 26, HWCAP_ATOMICS = 1 << 8, HWCAP_ASIMDDP = 1 << 20, HWCAP2_I8MM = 1 << 13 };
+enum { HWCAP_ASIMDHP = 1 << 10 };
 
 unsigned mg_read_features(void) {
   const unsigned long bits = getauxval(AT_HWCAP);
-  return MG_HAS_NEON | (mg_chip_has_dot(bits & HWCAP_ASIMDDP, bits & HWCAP_ATOMICS) ? MG_HAS_DOT : 0) |
+  return MG_HAS_NEON | dot_and_fp16(bits & HWCAP_ASIMDDP, bits & HWCAP_ASIMDHP, bits & HWCAP_ATOMICS) |
          if_all(getauxval(AT_HWCAP2), HWCAP2_I8MM, MG_HAS_I8MM);
 }
 
@@ -65,12 +74,12 @@ unsigned mg_read_features(void) {
 
 unsigned long getauxval(unsigned long type);
 enum { AT_HWCAP = 16, HWCAP_NEON = 1 << 12, HWCAP_VFPV4 = 1 << 16, HWCAP_ASIMDDP = 1 << 24 };
-enum { AT_HWCAP2 = 26, HWCAP2_CRC32 = 1 << 4 };
+enum { AT_HWCAP2 = 26, HWCAP2_CRC32 = 1 << 4, HWCAP_ASIMDHP = 1 << 23 };
 
 unsigned mg_read_features(void) {
   const unsigned long bits = getauxval(AT_HWCAP);
   return if_all(bits, HWCAP_NEON, MG_HAS_NEON) | if_all(bits, HWCAP_VFPV4, MG_HAS_VFPV4) |
-         (mg_chip_has_dot(bits & HWCAP_ASIMDDP, getauxval(AT_HWCAP2) & HWCAP2_CRC32) ? MG_HAS_DOT : 0);
+         dot_and_fp16(bits & HWCAP_ASIMDDP, bits & HWCAP_ASIMDHP, getauxval(AT_HWCAP2) & HWCAP2_CRC32);
 }
 
 #else

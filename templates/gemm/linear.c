@@ -12,7 +12,7 @@ MG_SETUP mg_status mg_linear_create(const mg_linear_weights *w, const mg_context
   const mg_shape shape = {1, w->outputs, w->inputs, 1, 1};
   const mg_strides strides = {w->input_stride, shape.k ? w->output_stride : 0, 0, 0};
   MG_TRY(mg_check_shape(&shape));
-  if ((unsigned)w->activation > MG_HARD_SIGMOID || (unsigned)w->precision > MG_INT8) return MG_ERROR_VALUE;
+  if ((unsigned)w->activation > MG_HARD_SIGMOID || (unsigned)w->precision > MG_F16_COMPUTE) return MG_ERROR_VALUE;
   MG_TRY(mg_select_tier(&context, &tier));
   if (shape.n > MG_MAX_BYTES) return MG_ERROR_SIZE;
   if (shape.n && shape.k) MG_TRY(mg_check_input(w->weight, &strides, &shape, shape.k, shape.n, sizeof(float)));

@@ -39,7 +39,7 @@ static mg_status upload_bias(mg_cl_device *device, const float *bias, mg_cl_weig
 
 static mg_status create(const mg_cl_context *call, const mg_linear_weights *w, mg_cl_linear **layer) {
   if (!w || !layer) return MG_ERROR_NULL;
-  if ((unsigned)w->activation > MG_HARD_SIGMOID || (unsigned)w->precision > MG_INT8) return MG_ERROR_VALUE;
+  if ((unsigned)w->activation > MG_HARD_SIGMOID || (unsigned)w->precision > MG_F16_COMPUTE) return MG_ERROR_VALUE;
   if (w->precision == MG_INT8 && w->inputs > INT32_MAX / (127 * 127)) return MG_ERROR_OVERFLOW;
   mg_cl_linear *made = mg_cl_object_create(call->device, sizeof *made);
   if (!made) return MG_ERROR_MEMORY;

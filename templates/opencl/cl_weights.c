@@ -74,6 +74,7 @@ static mg_status upload(const mg_cl_context *call, mg_precision precision, const
 
 mg_status mg_cl_upload_weights(const mg_cl_context *call, const mg_cl_rows *rows, mg_precision precision,
                                mg_cl_weights *weights) {
+  if (precision == MG_F16_COMPUTE) precision = MG_F16;
   const bool bytes = precision == MG_INT8;
   const mg_shape shape = {rows->groups * rows->outputs, rows->inputs, 0, 1, 1};
   const mg_strides strides = {rows->output_stride, rows->input_stride, 0, 0};

@@ -19,7 +19,7 @@ static MG_SETUP mg_status complete(mg_form *form, mg_direction direction, bool c
       (size_t)form->width > (size_t)form->hidden || (size_t)form->layers - 1 >= MOST_LAYERS)
     return MG_ERROR_SIZE;
   if ((unsigned)direction > MG_BIDIRECTIONAL || (unsigned)form->stored > MG_INT8 ||
-      (unsigned)form->precision > MG_INT8 || !(form->clip >= 0) ||
+      (unsigned)form->precision > MG_F16_COMPUTE || !(form->clip >= 0) ||
       (form->projected && form->inputs != form->gates * form->hidden))
     return MG_ERROR_VALUE;
   form->directions = direction == MG_BIDIRECTIONAL ? 2 : 1;

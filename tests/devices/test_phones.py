@@ -62,7 +62,7 @@ def break_gemm(monkeypatch, statement, when="shape->m == 4"):
 @pytest.mark.parametrize(
     "fields, target, passed",
     [
-        ({"cpu": "cortex-a76"}, "arm64-v8a", ["neon", "neon-dot"]),
+        ({"cpu": "cortex-a76"}, "arm64-v8a", ["neon", "neon-dot", "neon-fp16"]),
         (ARM_32, "armeabi-v7a", ["neon", "neon-vfpv4"]),
         (ARM_32 | {"api": 21, "cpu": "cortex-a9"}, "armeabi-v7a", ["neon"]),
     ],

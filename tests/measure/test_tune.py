@@ -106,8 +106,8 @@ def test_phones_share_one_file_and_a_lost_one_resumes(fake_times, plug_in, workl
     assert "could not finish armeabi-v7a" in cli(*command, "adb:all", status=1).stderr
     found = {entry.key: (entry.values["rows"], entry.stage) for entry in entries(file)}
     assert found == {
-        ("arm64-v8a", "neon-dot", "core-41-ffe"): (2, "finished"),
-        ("arm64-v8a", "neon-dot", "cortex-a55"): (2, "finished"),
+        ("arm64-v8a", "neon-fp16", "core-41-ffe"): (2, "finished"),
+        ("arm64-v8a", "neon-fp16", "cortex-a55"): (2, "finished"),
         ("armeabi-v7a", "neon", "cortex-a9"): (2, "values"),
     }
 

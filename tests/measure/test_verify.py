@@ -38,7 +38,7 @@ def test_every_tier_under_qemu(need, target):
         ("cortex-a9", ["neon"]),
         ("cortex-a7", ["neon", "neon-vfpv4"]),
         ("cortex-a53", ["neon"]),
-        ("cortex-a76", ["neon", "neon-dot"]),
+        ("cortex-a76", ["neon", "neon-dot", "neon-fp16"]),
         ("Nehalem", ["sse4"]),
     ],
 )

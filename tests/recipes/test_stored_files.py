@@ -63,10 +63,12 @@ def test_tuning_changes_only_its_own_abi_tier_and_core():
         if schedule != target.schedules(isa).get(core, target.schedules(isa)["generic"])
     }
     generic = asdict(target.schedules(target.isas[1])["generic"])
-    assert changed == {
-        ("neon-dot", "cortex-a76"): dict(rows=5, depth=192, block_kb=384, pipeline="generic"),  # noqa: C408
-        ("neon-dot", "core-48-d01"): generic | {"depth": 96, "pipeline": "a55"},
+    tuned = {
+        "cortex-a76": {"rows": 5, "depth": 192, "block_kb": 384, "pipeline": "generic"},
+        "core-48-d01": generic | {"depth": 96, "pipeline": "a55"},
     }
+    same_kernels = ("neon-dot", "neon-fp16")  # the file names only the first
+    assert changed == {(tier, core): tuned[core] for tier in same_kernels for core in tuned}
     assert recipe.target.core_named(0x48, 0xD01) == "core-48-d01"
     assert tuning.entries[Key("armeabi-v7a", "neon", "cortex-a9")].threads == 4
 

@@ -51,7 +51,10 @@ def workload_file(folder, *layers):
         ([GEMM + ", transpose_b = true, ldb = 3"], "layer 'g': `ldb` is 3, but each row has 4"),
         ([GEMM + ", alpha = nan"], "at `alpha`"),
         ([DENSE + ', activation = "gelu"'], "at `activation`; use 'identity' or 'relu'"),
-        ([DENSE + ', precision = "fp16"'], "at `precision`; use 'f32' or 'f16' or 'int8'"),
+        (
+            [DENSE + ', precision = "fp16"'],
+            "at `precision`; use 'f32' or 'f16' or 'f16-compute' or 'int8'",
+        ),
         (['name = "l", type = "lstm", inputs = 2, hidden = 2, proj_size = 3'], "`proj_size` is 3"),
         ([GRU + ', inputs = 2, hidden = 2, gate_activation = "relu"'], "`gate_activation` must"),
         ([DENSE + ', weights = "w.npy"'], "layer 'd': Object contains unknown field `weights`"),

@@ -7,13 +7,14 @@ from mobilegemm.codegen.byte_kernels import I8, add_byte_sources
 from mobilegemm.codegen.operation import Family, Operation
 from mobilegemm.codegen.precisions import (
     dense_precisions,
+    needs_half_arithmetic,
     needs_halves,
     needs_thin_layers,
     thin_depths,
 )
 from mobilegemm.codegen.sources import Sources
 from mobilegemm.hardware.isa import Isa
-from mobilegemm.hardware.tiles import Tile, dot_tiles, float_tiles, half_tiles
+from mobilegemm.hardware.tiles import Tile, dot_tiles, float_tiles, half_compute_tiles, half_tiles
 from mobilegemm.recipes.recipe import Recipe
 
 
@@ -42,12 +43,17 @@ def _half_kernels(recipe: Recipe, isa: Isa) -> dict[str, object]:
     return {"tiles": tiles, "assembly": assembly, "as_floats": floats}
 
 
+def _half_compute_kernels(recipe: Recipe, isa: Isa) -> dict[str, object]:
+    with_floats = F16.symbol(F16.providers(recipe.target)[isa.name])
+    return {"half": isa.half, "tiles": half_compute_tiles(isa.vector), "with_floats": with_floats}
+
+
 def _add_sources(sources: Sources, recipe: Recipe) -> None:
     sources.add_all("gemm", "f32.h", "f32_copy.h", "f32.c", "linear.h", "linear.c")
     sources.add_all("gemm", "f32_small.h", "gemm.c")
     sources.add_all("core", "half.h", "layer.h")
     sources.add("qgemm/i8.h")
-    precisions = dense_precisions(recipe)
+    precisions = [precision.replace("-", "_") for precision in dense_precisions(recipe)]
     sources.add(
         "gemm/linear_classes.c.j2",
         precisions=precisions,
@@ -78,6 +84,19 @@ F16 = Family(
     F32.depends_on,
     needs_halves,
 )
+F16_COMPUTE = Family(
+    "f16_compute",
+    "f16.h",
+    "gemm/f16_compute_kernels.c.j2",
+    _half_compute_kernels,
+    lambda isa: isa.half,
+    needs_half_arithmetic,
+    flags=("-fno-unroll-loops",),
+)
 OPERATION = Operation(
-    "gemm.h", (F32, F32_SMALL, F16, I8), _add_sources, shim=("gemm/gemm_shim.c",), order=10
+    "gemm.h",
+    (F32, F32_SMALL, F16, F16_COMPUTE, I8),
+    _add_sources,
+    shim=("gemm/gemm_shim.c",),
+    order=10,
 )

@@ -43,7 +43,7 @@ def _maybe_small(kind: type[RecurrentLayer], options: Options) -> list[list[obje
         return None
     return [
         [
-            f"MG_{word.upper()}"
+            f"MG_{word.upper().replace('-', '_')}"
             for word in (options.precision_of(x), x.gate_activation, x.activation)
         ]
         + [x.form.gates, x.inputs + x.hidden, x.hidden]

@@ -12,6 +12,7 @@ import numpy as np
 from mobilegemm.codegen.ops.gemm import F32, F32_SMALL
 from mobilegemm.hardware.isa import Isa
 from mobilegemm.hardware.tiles import dot_tiles, float_tiles
+from mobilegemm.layers.precisions import precision_constant
 from mobilegemm.measure.jobs.job import Job
 from mobilegemm.measure.verifying.case import (
     LAYOUTS,
@@ -117,7 +118,7 @@ class Linear(Product):
             "input_stride": strides["column"],
             "bias": None if bias is None else job.place(bias),
             "activation": f"MG_{self.activation.upper()}",
-            "precision": f"MG_{self.precision.upper()}",
+            "precision": precision_constant(self.precision),
         }
         output = job.place(y)
         layer = job.create("mg_linear", "layer", weights=weights, context=context)
@@ -155,7 +156,7 @@ class Saturated:
             "input_stride": 1,
             "bias": job.place(bias),
             "activation": f"MG_{self.activation.upper()}",
-            "precision": f"MG_{self.precision.upper()}",
+            "precision": precision_constant(self.precision),
         }
         layer = job.create("mg_linear", "layer", weights=weights, context=context)
         job.main_call(

@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mobilegemm.codegen.byte_kernels import I8
-from mobilegemm.codegen.ops.gemm import F16
+from mobilegemm.codegen.ops.gemm import F16, F16_COMPUTE
 from mobilegemm.codegen.ops.qgemm import Q8
 from mobilegemm.hardware.byte_tiles import byte_tiles
 from mobilegemm.hardware.isa import Isa
-from mobilegemm.hardware.tiles import Tile, half_tiles
+from mobilegemm.hardware.tiles import Tile, half_compute_tiles, half_tiles
 from mobilegemm.layers.requant import Requant, ScaleRequant, ShiftRequant, type_constant
 from mobilegemm.measure.cases.gemm import Linear, Product
 from mobilegemm.measure.jobs.job import Job
@@ -187,6 +187,16 @@ def _half_checks(recipe: Recipe, isa: Isa) -> Iterator[Case]:
     yield from _narrow_layer_checks("f16")
 
 
+def _half_compute_checks(recipe: Recipe, isa: Isa) -> Iterator[Case]:
+    """The depths reach past a run of half sums, and past a strip of narrowed rows."""
+    for tile in half_compute_tiles(isa.vector) if isa.half else ():
+        for n, k in ((tile.width, 171), (2 * tile.width + 1, 3)):
+            yield Linear(tile.rows, n, k, c="padded", precision="f16-compute").case(tile.name)
+    yield Linear(8, 40, 130, bias=False, precision="f16-compute").case()
+    yield Linear(5, 24, 1100, precision="f16-compute").case(blocking={"depth": 600})
+    yield from _narrow_layer_checks("f16-compute")
+
+
 def _byte_checks(recipe: Recipe, isa: Isa) -> Iterator[Case]:
     """Each kernel at its own tile and around it, with depths around its unrolled steps."""
     tiles = byte_tiles(isa)
@@ -294,6 +304,11 @@ def _named(product: Product, kind: str) -> Case:
 
 SUITES = [
     Suite(F16, _half_checks, [_named(Linear(1, 1536, 512, precision="f16"), "linear f16")]),
+    Suite(
+        F16_COMPUTE,
+        _half_compute_checks,
+        [_named(Linear(16, 768, 256, precision="f16-compute"), "linear f16-compute")],
+    ),
     Suite(I8, _byte_checks, [_named(Linear(1, 1536, 512, precision="int8"), "linear int8")]),
     Suite(
         Q8,

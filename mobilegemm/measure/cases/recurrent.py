@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from mobilegemm.codegen.byte_kernels import I8
 from mobilegemm.codegen.operation import Family
-from mobilegemm.codegen.ops.gemm import F16
+from mobilegemm.codegen.ops.gemm import F16, F16_COMPUTE
 from mobilegemm.hardware.isa import Isa
 from mobilegemm.hardware.peaks import Arithmetic
 from mobilegemm.layers.gru import GruForm
@@ -177,9 +177,10 @@ def benchmarks(kind: type[Form]) -> list[Case]:
 
 
 def _precision_checks(kind: type[Form], precision: str, recipe: Recipe, isa: Isa) -> Iterator[Case]:
+    stored = precision.removesuffix("-compute")
     for staged in (lambda form: form, _two_stages):
         yield Recurrent(staged(kind(21, 99)), 4, 1, precision).case()
-        yield Recurrent(staged(kind(21, 13)), 2, 9, precision, precision, step=True).case()
+        yield Recurrent(staged(kind(21, 13)), 2, 9, precision, stored, step=True).case()
     stacked = kind(20, 24, 2, "bidirectional")
     yield Recurrent(stacked, 5, 3, precision, x="spaced", lengths=(5, 0, 2), scratch=False).case()
     yield Recurrent(kind(0, 16), 2, 2, precision).case()
@@ -196,5 +197,5 @@ def _precision_suite(kind: type[Form], family: Family, precision: str) -> Suite:
 SUITES = [
     _precision_suite(kind, family, precision)
     for kind in (GruForm, LstmForm)
-    for family, precision in ((F16, "f16"), (I8, "int8"))
+    for family, precision in ((F16, "f16"), (F16_COMPUTE, "f16-compute"), (I8, "int8"))
 ]
