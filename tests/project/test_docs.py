@@ -66,7 +66,8 @@ def table_under(heading):
 
 def test_the_tables_of_operators_and_limits():
     listed = ", ".join(table_under("Operators")).split(", ")
-    assert sorted(listed) == sorted([*walk.LOWERINGS, "If"])
+    lowered = [name.removeprefix("com.microsoft.") for name in walk.LOWERINGS]
+    assert sorted(listed) == sorted([*lowered, "If"])
     assert f"from {walk.OLDEST_OPSET} to {walk.NEWEST_OPSET}." in MODELS.read_text("utf-8")
     values = [value for name, value in vars(limits).items() if name.startswith("MOST_")]
     assert sorted(table_under("Limits")) == sorted(f"{x:,}" for x in (*values, MOST_FILE_BYTES))
