@@ -76,8 +76,8 @@ def _load_tuning(context: click.Context, option: click.Parameter, paths: tuple[P
 
 
 def _explain_unused(options: "Options", targets: Sequence["Target"]) -> None:
-    if options.precision != "f32" and not options.workload:
-        click.echo("Note: --precision applies to a WORKLOAD's layers, and none was given", err=True)
+    if options.precision != "f32" and not (options.workload or options.models):
+        click.echo("Note: --precision applies to a MODEL or WORKLOAD, and none was given", err=True)
     for target in targets if options.tuning.entries else ():
         used, unused = options.tuning.describe_use(target, options.opencl)
         found = ", ".join(used) or f"nothing, since {'; '.join(unused)}"
@@ -92,7 +92,7 @@ _BUILD_OPTIONS = {
         "--precision",
         type=click.Choice(["f32", "f16", "f16-compute", "int8"]),
         default="f32",
-        help="How the workload's float weights are stored. The default is f32.",
+        help="How float weights are stored. The default is f32.",
     ),
     "tuning": click.option(
         "--tuning",

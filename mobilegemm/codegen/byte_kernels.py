@@ -26,6 +26,6 @@ I8 = Family(
 
 def add_byte_sources(sources: Sources, recipe: Recipe) -> None:
     sources.add_all("qgemm", "i8.h", "int8_pack.h", "i8_floats.h", "i8.c")
-    for isa in I8.providers(recipe.target).values():
+    for isa in I8.providers(recipe).values():
         file = f"int8_{isa.identifier}.h"
         sources.add("qgemm/int8.h.j2", file, isa=isa, q=isa.int8, lanes=isa.vector.lanes)

@@ -87,6 +87,7 @@ def library_sources(recipe: Recipe) -> Sources:
     tuned = recipe.options.tuning.by_tier(target)
     sources.add(
         "core/tiers.c.j2",
+        recipe=recipe,
         target=target,
         families=families,
         schedules=schedules,
@@ -96,7 +97,7 @@ def library_sources(recipe: Recipe) -> Sources:
     for operation in included:
         operation.add_sources(sources, recipe)
     for family in families:
-        for isa in dict.fromkeys(family.providers(target).values()):
+        for isa in dict.fromkeys(family.providers(recipe).values()):
             sources.add(
                 family.template,
                 f"{family.name}_{isa.identifier}.c",

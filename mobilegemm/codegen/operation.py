@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from mobilegemm.codegen.sources import Sources
 from mobilegemm.hardware.isa import Isa
-from mobilegemm.hardware.target import Target
 from mobilegemm.recipes.recipe import Recipe
 
 
@@ -27,11 +26,18 @@ class Family:
     """Tiers that agree on this share the oldest one's code."""
     wanted: Callable[[Recipe], bool] = _always
     flags: tuple[str, ...] = ()
+    may_depend_on: Callable[[Recipe, Isa], Hashable] = lambda recipe, isa: None
+    """What else tiers must agree on, for this recipe."""
 
-    def providers(self, target: Target) -> dict[str, Isa]:
+    def providers(self, recipe: Recipe) -> dict[str, Isa]:
         """For each tier's name, the tier whose kernels it runs."""
         oldest: dict[Hashable, Isa] = {}
-        return {isa.name: oldest.setdefault(self.depends_on(isa), isa) for isa in target.isas}
+        return {
+            isa.name: oldest.setdefault(
+                (self.depends_on(isa), self.may_depend_on(recipe, isa)), isa
+            )
+            for isa in recipe.target.isas
+        }
 
     def symbol(self, isa: Isa) -> str:
         return f"mg_{self.name}_{isa.identifier}"

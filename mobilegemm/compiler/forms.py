@@ -2,11 +2,15 @@
 
 import math
 
+import numpy as np
+
 from mobilegemm.compiler.affine import Affine, Loop
-from mobilegemm.compiler.expression import Expr, Ref, cost, walk
+from mobilegemm.compiler.expression import Buffer, Expr, Ref, cost, walk
 from mobilegemm.compiler.graph import Nest
 from mobilegemm.compiler.sizes import varies
 from mobilegemm.compiler.tiling import Form, Use
+
+_MANY_HALVES = 2048
 
 
 def all_loops(nest: Nest) -> tuple[Loop, ...]:
@@ -29,6 +33,11 @@ def is_packed(x: Expr) -> bool:
         < buffer.size
     )
     return bool(inside and math.prod(loop.extent for loop in at.loops) <= 2 * buffer.size + 64)
+
+
+def is_many_halves(buffer: Buffer) -> bool:
+    """Whether it is worth a tile that keeps it in half floats, which only vectors can read well."""
+    return buffer.dtype == np.float16 and buffer.size >= _MANY_HALVES
 
 
 def loops_of(x: Expr) -> set[Loop]:
@@ -57,7 +66,8 @@ def uses(nest: Nest) -> list[tuple[Use, Ref | None]]:
         for x in (x for x in walk([root]) if x.op in ("load", "position")):
             strides = tuple(map(address(x).stride, loops))
             if is_packed(x):
-                found.append((Use("packed", in_term, tuple(int(s != 0) for s in strides)), None))
+                moves = tuple(int(s != 0) for s in strides)
+                found.append((Use("packed", in_term, moves, is_many_halves(x.data.buffer)), None))
             elif x.op == "position":
                 found.append((Use("position", in_term, strides), None))
             else:
@@ -72,6 +82,7 @@ def form_of(nest: Nest) -> Form:
     term = nest.fold.term if nest.fold else None
     # A multiplication goes in one instruction with the addition that folds it.
     fused = nest.fold is not None and (nest.fold.combiner, nest.fold.term.op) == ("add", "multiply")
+    fused |= nest.sums_bytes
     return Form(
         extents=tuple(loop.extent for loop in all_loops(nest)),
         outer=len(nest.loops),

@@ -32,6 +32,33 @@ def _erf(x: Any) -> Any:
     return np.vectorize(math.erf, otypes=[np.asarray(x).dtype])(x)
 
 
+def bytes_of(words: Any, dtype: str = "i1") -> Any:
+    """The four in each 32-bit word, from the lowest, along a new last axis."""
+    return np.asarray(words)[..., None].astype("<i4", "C").view(dtype)
+
+
+def _pack(flipped: int) -> Function:
+    def meaning(*four: Any) -> Any:
+        lowest_bytes = np.stack(np.broadcast_arrays(*four), -1).astype(np.uint8) ^ flipped
+        return lowest_bytes.view("<i4")[..., 0].astype(np.int64)
+
+    return Function(meaning, 4)
+
+
+def _dot(op: str, cost: int) -> Function:
+    return Function(
+        lambda x, w: np.vecdot(bytes_of(x, BYTE_DOTS[op]), bytes_of(w), dtype=int), cost
+    )
+
+
+BYTE_DOTS = {"dot_bytes": "i1", "dot_any_bytes": "i1", "dot_unsigned_bytes": "u1"}
+"""Each sums the products of two words' bytes. This has the type of the first word's.
+
+The second's are signed, and `dot_bytes` takes none that is -128, which is faster on most tiers.
+"""
+NEAREST_LIMIT = 2**22
+"""`nearest` rounds a float of less than this size to an integer, and gives any for the rest."""
+
 FUNCTIONS = {
     "add": Function(np.add),
     "subtract": Function(np.subtract),
@@ -67,6 +94,12 @@ FUNCTIONS = {
     "where": Function(np.where),
     "to_float": Function(lambda x: np.asarray(x, np.float64), 1, "float"),
     "to_integer": Function(lambda x: np.asarray(x).astype(np.int64), 1, "integer"),
+    "nearest": Function(lambda x: np.rint(x).astype(np.int64), 1, "integer"),
+    "pack_bytes": _pack(0),
+    "pack_unsigned_bytes": _pack(0x80),
+    "dot_bytes": _dot("dot_bytes", 2),
+    "dot_any_bytes": _dot("dot_any_bytes", 2),
+    "dot_unsigned_bytes": _dot("dot_unsigned_bytes", 1),
 }
 
 Combiner = Literal["add", "multiply", "min", "max"]

@@ -22,8 +22,9 @@ from typing import NamedTuple
 
 from mobilegemm.compiler.affine import Affine, Loop, Split, Substitution
 from mobilegemm.compiler.expression import Buffer, Expr, Ref, load, position, rewritten, walk
-from mobilegemm.compiler.functions import Combiner
+from mobilegemm.compiler.functions import BYTE_DOTS, Combiner
 from mobilegemm.compiler.sizes import Extent
+from mobilegemm.layers.precisions import Precision
 
 
 class Fold(NamedTuple):
@@ -32,6 +33,8 @@ class Fold(NamedTuple):
     combiner: Combiner
     loops: tuple[Loop, ...]
     term: Expr
+    precision: Precision | None = None
+    """A product's, once that is settled."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,15 +88,22 @@ class Nest:
         return combines or any(x.op == "load" for x in walk([self.shift]))
 
     @property
+    def sums_bytes(self) -> bool:
+        return self.fold is not None and self.fold.term.op in BYTE_DOTS
+
+    @property
     def is_product(self) -> bool:
-        """Whether its fold sums products of two floats from memory."""
+        """Whether its fold sums products of two floats, or of two words of bytes, from memory."""
+        if self.sums_bytes:
+            return True
         if not self.fold or (self.fold.combiner, self.fold.term.op) != ("add", "multiply"):
             return False
         return all(x.op == "load" and not x.args and not x.integer for x in self.fold.term.args)
 
     @property
     def multiply_adds(self) -> int:
-        return self.repeats * self.points * self.depth if self.is_product else 0
+        each = 4 if self.sums_bytes else int(self.is_product)
+        return self.repeats * self.points * self.depth * each
 
     @property
     def source(self) -> Ref | None:
@@ -176,6 +186,14 @@ class Graph:
     @property
     def multiply_adds(self) -> int:
         return sum(nest.multiply_adds for nest in self.nests)
+
+    @property
+    def sums_bytes(self) -> bool:
+        return any(nest.sums_bytes for nest in self.nests)
+
+    @property
+    def reads_halves(self) -> bool:
+        return any(ref.buffer.dtype == "float16" for nest in self.nests for ref in nest.refs)
 
     def __str__(self) -> str:
         names: dict[Buffer, str] = {}

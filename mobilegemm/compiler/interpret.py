@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from mobilegemm.compiler.affine import Affine, Loop
 from mobilegemm.compiler.expression import Buffer, Expr, Ref, walk
-from mobilegemm.compiler.functions import FUNCTIONS
+from mobilegemm.compiler.functions import BYTE_DOTS, FUNCTIONS, bytes_of
 from mobilegemm.compiler.graph import Graph, Nest, copy
 from mobilegemm.compiler.sizes import highest
 from mobilegemm.user_input.arguments import Array
@@ -66,8 +66,15 @@ def _total(nest: Nest, memory: Memory) -> Any:
     shape, inner = [loop.extent for loop in loops], tuple(range(outer, len(loops)))
     if nest.is_product:
         a, b = (_evaluate(factor, loops, memory) for factor in nest.fold.term.args)
-        a, every = np.broadcast_to(a, (*a.shape[:outer], *shape[outer:])), list(range(len(loops)))
-        return np.einsum(a, every, b, every, every[:outer], optimize=True)
+        if nest.sums_bytes:  # as doubles, which are exact here and far faster in NumPy
+            a, b = (
+                bytes_of(a, BYTE_DOTS[nest.fold.term.op]).astype(float),
+                bytes_of(b).astype(float),
+            )
+            shape.append(4)
+        a, every = np.broadcast_to(a, (*a.shape[:outer], *shape[outer:])), list(range(len(shape)))
+        sums = np.einsum(a, every, b, every, every[:outer], optimize=True)
+        return sums.astype(np.int64) if nest.sums_bytes else sums
     terms = np.broadcast_to(_evaluate(nest.fold.term, loops, memory), shape)
     combine: Any = FUNCTIONS[nest.fold.combiner].meaning
     return combine.reduce(terms, inner)

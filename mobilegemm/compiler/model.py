@@ -10,22 +10,30 @@ from mobilegemm.compiler import limits
 from mobilegemm.compiler.errors import LimitError, UnsupportedError
 from mobilegemm.compiler.frontends.onnx.file import OnnxFile
 from mobilegemm.compiler.frontends.onnx.walk import Walk
-from mobilegemm.compiler.frontends.ports import ModelError, Ports, build_graph, likely_states
+from mobilegemm.compiler.frontends.ports import (
+    ModelError,
+    Ports,
+    advice,
+    build_graph,
+    likely_states,
+)
 from mobilegemm.compiler.frontends.shapes import Shapes, input_shapes
 from mobilegemm.compiler.graph import Graph
 from mobilegemm.compiler.memory import Memory, plan_memory
+from mobilegemm.compiler.passes.bytes import pack_bytes, with_unsigned_inputs
 from mobilegemm.compiler.passes.fuse import fuse
 from mobilegemm.compiler.passes.hoist import hoist
 from mobilegemm.compiler.passes.layouts import choose_layouts, find_axes
 from mobilegemm.compiler.passes.order import outputs_last
 from mobilegemm.compiler.passes.place import place_copies
+from mobilegemm.compiler.passes.precision import Layer, lower_precision
 from mobilegemm.compiler.passes.states import order_updates, split_states
 from mobilegemm.compiler.streaming.rewrite import stream
 from mobilegemm.compiler.streaming.spectra import with_samples
 from mobilegemm.compiler.tiling import Machine
 from mobilegemm.recipes.model import ModelFile, file_digest
 
-PASSES = (hoist, fuse, split_states, place_copies, outputs_last, order_updates)
+PASSES = (pack_bytes, fuse, split_states, place_copies, outputs_last, order_updates)
 """Those that are the same for every machine."""
 
 
@@ -50,12 +58,14 @@ class Model:
     likely_states: tuple[str, ...]
     offline: dict[str, tuple[tuple[int, ...], int]]
     """For each output with the streamed axis, its shape per call and delay, before any STFT."""
+    layers: tuple[Layer, ...]
 
     _plans: dict[Machine, Plan] = field(default_factory=dict)
 
     def plan(self, machine: Machine) -> Plan:
         if machine not in self._plans:
-            graph = choose_layouts(*find_axes(self.graph), machine)
+            graph = with_unsigned_inputs(self.graph) if machine.unsigned_bytes else self.graph
+            graph = choose_layouts(*find_axes(graph), machine)
             self._plans[machine] = Plan(graph, plan_memory(graph, machine.lanes))
         return self._plans[machine]
 
@@ -103,17 +113,26 @@ def _read(file: ModelFile) -> Model:
             x.name: (x.shape, graph.delays[x.name]) for x in graph.outputs if x.name in graph.delays
         }
         graph = with_samples(graph, file.stft) if file.stft else graph
+        graph, layers = lower_precision(hoist(graph), file.precision_of)
     except (UnsupportedError, LimitError) as error:
         raise ModelError(file, str(error).splitlines()) from None
     for rewrite in PASSES:
         graph = rewrite(graph)
+    running = {node for nest in graph.nests for node in nest.nodes}
+    layers = [layer for layer in layers if layer.name in running]
+    known = [layer.name for layer in layers]
+    if unknown := [name for name in file.precisions if name not in known]:
+        problem = "a precision is given for {!r}, which is not a layer; {}"
+        raise ModelError(file, [problem.format(x, advice(x, "layer", known)) for x in unknown])
     memory = plan_memory(graph, 1)
     if 4 * (memory.kept_size + memory.working_size) > limits.MOST_MEMORY_BYTES:
         raise ModelError(file, [f"it needs more than {limits.MOST_MEMORY_BYTES >> 20} MB to run"])
     files = (file.path, *sorted(source.data_files))
     digest = hashlib.sha256(repr((file.choices, *map(file_digest, files))).encode()).hexdigest()
     states = () if file.stream else tuple(likely_states(file, fixed_ports))
-    return Model(file.name, graph, digest, files, given, tuple(shapes.notes), states, offline)
+    return Model(
+        file.name, graph, digest, files, given, tuple(shapes.notes), states, offline, tuple(layers)
+    )
 
 
 _READ: WeakKeyDictionary[ModelFile, Model] = WeakKeyDictionary()

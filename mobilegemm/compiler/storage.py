@@ -18,6 +18,7 @@ from mobilegemm.compiler.limits import require_size
 from mobilegemm.compiler.sizes import Extent, fixed, from_table, room_for, varies
 from mobilegemm.compiler.tables import Tables
 from mobilegemm.compiler.tensor import FLOAT, Reader, Tensor, Value
+from mobilegemm.layers.precisions import Precision
 from mobilegemm.user_input.arguments import Array
 
 Point = tuple[Affine, ...]
@@ -69,6 +70,7 @@ class Storage:
     def __init__(self) -> None:
         self.node = ""
         """The name of the model's node that is being added."""
+        self._precision: Precision | None = None
         self._nests: list[Nest] = []
         self._within: tuple[Loop, ...] = ()
         self._buffers: list[Buffer] = []
@@ -92,6 +94,15 @@ class Storage:
                 tensor.reader = None
             del self._nests[nests:], self._read_from_copies[copies:]
 
+    @contextmanager
+    def in_precision(self, precision: Precision) -> Iterator[None]:
+        """The products that are added meanwhile get this one, whatever the user asks for."""
+        before, self._precision = self._precision, precision
+        try:
+            yield
+        finally:
+            self._precision = before
+
     def spend(self, work: int) -> None:
         self._work += work
         if self._work > limits.MOST_WORK:
@@ -110,7 +121,8 @@ class Storage:
                 continue
             if int(numbers.min()) < -(2**31) or int(numbers.max()) >= 2**31:
                 raise UnsupportedError("it computes with an integer that needs more than 32 bits")
-        nest = replace(nest, within=self._within, nodes=(self.node,))
+        fold = nest.fold and nest.fold._replace(precision=nest.fold.precision or self._precision)
+        nest = replace(nest, fold=fold, within=self._within, nodes=(self.node,))
         known = self._has_sizes and self._tables.follow(nest)
         if not (
             known

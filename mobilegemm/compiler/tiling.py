@@ -37,6 +37,8 @@ class Machine(NamedTuple):
     tallest: int
     product_tiles: tuple[tuple[int, int], ...] = ()
     """If there are any, the rows and vectors that a product must use wherever one of them fits."""
+    unsigned_bytes: bool = False
+    """Whether its dot product of bytes takes unsigned inputs."""
 
     @staticmethod
     def of(vector: FloatVector) -> "Machine":
@@ -52,6 +54,8 @@ class Use(NamedTuple):
     in_term: bool
     strides: tuple[int, ...]
     """Along each loop. For a packed one and a shift, all that counts is which are zero."""
+    halves: bool = False
+    """Whether it should stay in half floats, and so run along the vectors."""
 
 
 class Form(NamedTuple):
@@ -149,6 +153,8 @@ def _access_cost(use: Use, across: Group, step: Group, form: Form, machine: Mach
         return 1 if use.kind == "position" else 3 * filled * stride
     if use.kind == "store":
         return 1.5 + 0.5 * (extent % lanes > 0) if stride in (0, 1) else 3 * filled
+    if stride == 0 and use.halves:
+        return 16
     if stride == 0:
         by_lane = machine.by_lane and form.product and use.in_term and _stride(use, step) == 1
         return 0.25 if by_lane and extent_of(step, form) >= 4 else 1 + 0.5 * machine.by_lane

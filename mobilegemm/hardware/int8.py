@@ -53,8 +53,29 @@ class Int8Vector:
     narrow: str = ""
     """Empty to leave it to the compiler's shuffles."""
 
+    # The rest are for compiled models, over the parameters in `templates/model/bytes.j2`.
+    pack_words: str = (
+        "return (vi)(((vu)a & 0xFF) | ((vu)b & 0xFF) << 8 | ((vu)c & 0xFF) << 16 | (vu)d << 24);"
+    )
+    add_pairs: str = (
+        "const vi both = (vi)(a * b);\n"
+        "sum = vi_add(sum, ((vi)((vu)both << 16) >> 16) + (both >> 16));"
+    )
+    dot_words: str = "return vi_add_dot_any_bytes(sum, w, x);"
+    unsigned_inputs: bool = False
+
 
 PORTABLE = Int8Vector(rows=2, accumulators=4)
+
+_INSERT_BYTES = (
+    "const int32x4_t low = vsliq_n_s32((int32x4_t)a, (int32x4_t)b, 8);\n"
+    "return (vi)vsliq_n_s32(low, vsliq_n_s32((int32x4_t)c, (int32x4_t)d, 8), 16);"
+)
+_PRODUCTS_OF_HALVES = "".join(
+    f"const int16x8_t {half} = vmull_s8(vget_{half}_s8((int8x16_t)w), "
+    f"vget_{half}_s8((int8x16_t)x));\n"
+    for half in ("low", "high")
+)
 
 # Two products of -128 * -128 overflow 16 bits, but a difference of two never does. So the second
 # pair of weights is stored as ~w = -w - 1, and subtracted.
@@ -77,6 +98,12 @@ NEON_A32 = Int8Vector(
     dot="const int16x8_t low = vmull_s8(vget_low_s8((int8x16_t)a), vget_low_s8((int8x16_t)b));\n"
     "const int16x8_t high = vmull_s8(vget_high_s8((int8x16_t)a), vget_high_s8((int8x16_t)b));\n"
     "return (vu)vpadalq_s16(vpadalq_s16((int32x4_t)sum, low), high);",
+    pack_words=_INSERT_BYTES,
+    add_pairs="sum = (vi)vpadalq_s16((int32x4_t)sum, (int16x8_t)(a * b));",
+    dot_words=f"{_PRODUCTS_OF_HALVES}const int16x8_t pairs = vcombine_s16(\n"
+    "    vpadd_s16(vget_low_s16(low), vget_high_s16(low)), "
+    "vpadd_s16(vget_low_s16(high), vget_high_s16(high)));\n"
+    "return (vi)vpadalq_s16((int32x4_t)sum, pairs);",
 )
 
 NEON_A64 = replace(
@@ -88,6 +115,8 @@ NEON_A64 = replace(
     "vget_low_s8((int8x16_t)x.val[0]));\n"
     "const int16x8_t both = vmlsl_high_s8(first, (int8x16_t)w, (int8x16_t)x.val[1]);\n"
     "return (vu)vpadalq_s16((int32x4_t)sum, both);",
+    dot_words=f"{_PRODUCTS_OF_HALVES}"
+    "return (vi)vpadalq_s16((int32x4_t)sum, vpaddq_s16(low, high));",
 )
 
 DOT_A64 = Int8Vector(
@@ -102,6 +131,8 @@ DOT_A64 = Int8Vector(
     dot_parts=1,
     dot_part="x",
     dot="return (vu)vdotq_s32((int32x4_t)sum, (int8x16_t)a, (int8x16_t)b);",
+    pack_words=_INSERT_BYTES,
+    dot_words="return (vi)vdotq_s32((int32x4_t)sum, (int8x16_t)w, (int8x16_t)x);",
 )
 
 DOT_A32 = replace(
@@ -127,6 +158,11 @@ def _words(prefix: str, bits: int, rows: int, accumulators: int, order: str = "{
     m = f"__m{bits}i"
     product = f"(vu){prefix}_madd_epi16(({m})w, ({m})x)"
     packs = [f"{prefix}_packs_epi32(({m})x{i}, ({m})x{i + 1})" for i in (0, 2)]
+    # The first factor of the 8-bit multiply is unsigned, so the inputs' signs go to the weights.
+    signed = f"{prefix}_sign_epi8(({m})w, ({m})x)"
+    if bits == 512:
+        signed = f"_mm512_mask_sub_epi8(({m})w, _mm512_movepi8_mask(({m})x), ({m}){{0}}, ({m})w)"
+    settled = '__asm__ volatile("" : "+v"(sum)); /* or the additions are regrouped, and spill */'
     return Int8Vector(
         rows=rows,
         accumulators=accumulators,
@@ -150,6 +186,11 @@ def _words(prefix: str, bits: int, rows: int, accumulators: int, order: str = "{
         dot=f"return sum + (vu){prefix}_madd_epi16(({m})a, ({m})b);",
         narrow=f"const {m} low = {packs[0]};\nconst {m} high = {packs[1]};\n"
         f"const vu x = (vu){prefix}_packs_epi16(low, high);\nreturn (vq){order.format('x')};",
+        add_pairs=f"sum = vi_add(sum, (vi){prefix}_madd_epi16(({m})a, ({m})b));\n{settled}",
+        dot_words=f"const {m} pairs =\n"
+        f"    {prefix}_maddubs_epi16({prefix}_abs_epi8(({m})x), {signed});\n"
+        f"sum = vi_add(sum, (vi){prefix}_madd_epi16(pairs, {prefix}_set1_epi16(1)));\n"
+        f"{settled}\nreturn sum;",
     )
 
 
@@ -174,4 +215,6 @@ AVX512_VNNI = replace(
     row_excess=Excess(128, 0xFFFFFFFF),
     column_excess=Excess(),
     add_quads="return (vu)_mm512_dpbusd_epi32((__m512i)sum, _mm512_set1_epi8(1), (__m512i)x);",
+    dot_words="return (vi)_mm512_dpbusd_epi32((__m512i)sum, (__m512i)x, (__m512i)w);",
+    unsigned_inputs=True,
 )

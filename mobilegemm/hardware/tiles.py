@@ -38,6 +38,13 @@ class Tile(Sums):
     """Whether its B is half floats."""
     settled: bool = False
     """Whether its multiply-adds must stay in order, lest the compiler load ahead and spill."""
+    words: bool = False
+    """Whether each element is a word of four bytes, as in a compiled model's integer products."""
+
+    @property
+    def type(self) -> str:
+        """Of its vectors, in C."""
+        return "vi" if self.words else "vf"
 
     @property
     def panels(self) -> int:

@@ -6,11 +6,12 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
 from mobilegemm.errors import InputError
+from mobilegemm.layers.precisions import Precision
 from mobilegemm.user_input.arguments import Array
 
 MOST_FILE_BYTES = 1 << 30
@@ -44,6 +45,10 @@ class ModelFile:
     """For each input that the library keeps, the output that feeds it."""
     stream: Mapping[str, Stream] = field(default_factory=dict)
     stft: Mapping[str, Stft] = field(default_factory=dict)
+    precision: Precision | None = None
+    """Of its layers' weights. The default is f32."""
+    precisions: Mapping[str, Precision] = field(default_factory=dict)
+    """Of those that differ from that, by their nodes' names."""
 
     def __post_init__(self) -> None:
         # A file's name need not be valid Unicode, but the results that quote it must be.
@@ -52,6 +57,10 @@ class ModelFile:
         checks = {"shapes": _shape, "constants": _constant, "stream": _stream, "stft": _stft}
         for key, check in checks.items():
             object.__setattr__(self, key, {k: check(k, v) for k, v in getattr(self, key).items()})
+        for given in (self.precision or "f32", *self.precisions.values()):
+            if given not in get_args(Precision):
+                allowed = ", ".join(get_args(Precision))
+                raise InputError(f"the precision is {given!r:.100}, but must be one of {allowed}")
         if both := sorted(self.constants.keys() & self.states.keys()):
             raise InputError(f"input {both[0]!r} can't be both a constant and a state")
         if both := sorted({*self.constants, *self.states} & {*self.stream, *self.stft}):
@@ -69,7 +78,11 @@ class ModelFile:
     def choices(self) -> str:
         """Everything but the file's content, as text that tells any two apart."""
         constants = {key: (x.dtype.str, x.shape, x.tobytes()) for key, x in self.constants.items()}
-        return repr((self.name, self.shapes, constants, dict(self.states), self.stream, self.stft))
+        ports = (self.shapes, constants, dict(self.states), self.stream, self.stft)
+        return repr((self.name, *ports, self.precision or "f32", dict(self.precisions)))
+
+    def precision_of(self, node: str) -> Precision:
+        return self.precisions.get(node, self.precision or "f32")
 
 
 def file_digest(path: Path) -> str:

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct, structs
 
 from mobilegemm.errors import InputError
+from mobilegemm.layers.precisions import Precision
 from mobilegemm.recipes.model import ModelFile
 from mobilegemm.user_input.toml import convert
 
@@ -24,6 +25,8 @@ class _Entry(Struct, forbid_unknown_fields=True):
     states: dict[str, str] = {}
     stream: dict[str, Any] = {}
     stft: dict[str, Any] = {}
+    precision: Precision | None = None
+    precisions: dict[str, Precision] = {}
 
 
 class _File(Struct, forbid_unknown_fields=True):

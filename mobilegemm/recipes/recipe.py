@@ -1,7 +1,7 @@
 """Everything that decides what one library holds."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from mobilegemm.errors import InputError
@@ -53,8 +53,11 @@ class Options:
             raise InputError(f"two models are named {repeated[0]!r}; rename one of the files")
         if self.models and self.backend != "cpu":
             raise InputError("a model runs on the CPU, so it can't go with --backend opencl")
-        if self.models and self.precision != "f32":
-            raise InputError(f"a model is compiled in float32, so it can't be {self.precision}")
+        if self.precision != "f32":  # a model that states its own precision keeps it
+            models = (
+                x if x.precision else replace(x, precision=self.precision) for x in self.models
+            )
+            object.__setattr__(self, "models", tuple(models))
 
     @property
     def prefix(self) -> str:

@@ -45,28 +45,61 @@ MG_INLINE void mg_prefetch(const float *p, ptrdiff_t ahead) {
   __builtin_prefetch((const void *)((uintptr_t)p + (uintptr_t)ahead * sizeof(float)), 0, 2);
 }
 
-/* The inputs and outputs whose integers aren't 32 bits wide. */
-#define INTEGER_ELEMENTS(name, type, read)                                          \
-  MG_INLINE vi vi_read_##name(const type *p, ptrdiff_t stride, ptrdiff_t n) {       \
-    vi x = vi_all(0);                                                               \
-    for (ptrdiff_t lane = 0; lane < n; lane++) {                                    \
-      const type value = p[lane * stride];                                          \
-      x[lane] = (read);                                                             \
-    }                                                                               \
-    return x;                                                                       \
-  }                                                                                 \
-  MG_INLINE void vi_write_##name(type *p, ptrdiff_t stride, vi x, ptrdiff_t n) {    \
-    for (ptrdiff_t lane = 0; lane < n; lane++) p[lane * stride] = (type)x[lane];    \
+/* The same for integers that aren't 32 bits wide, as inputs, outputs and tables have. */
+#define NARROW_ELEMENTS(name, type) \
+  typedef type name##_vector __attribute__((vector_size(LANES * sizeof(type)), aligned(1), may_alias)); \
+  MG_INLINE vi vi_look_up_##name(const type *p, ptrdiff_t stride, vi shifts, ptrdiff_t n) { \
+    vi x = vi_all(0); \
+    for (ptrdiff_t lane = 0; lane < n; lane++) x[lane] = p[lane * stride + shifts[lane]]; \
+    return x; \
+  } \
+  MG_INLINE vi vi_read_##name(const type *p, ptrdiff_t stride, ptrdiff_t n) { \
+    if (stride == 0) return vi_all(*p); \
+    if (stride == 1 && n == LANES) return __builtin_convertvector(*(const name##_vector *)p, vi); \
+    return vi_look_up_##name(p, stride, vi_all(0), n); \
+  } \
+  MG_INLINE void vi_write_##name(type *p, ptrdiff_t stride, vi x, ptrdiff_t n) { \
+    if (stride == 1 && n == LANES) *(name##_vector *)p = __builtin_convertvector(x, name##_vector); \
+    else for (ptrdiff_t lane = 0; lane < n; lane++) p[lane * stride] = (type)x[lane]; \
   }
+
+NARROW_ELEMENTS(int8, int8_t)
+NARROW_ELEMENTS(uint8, uint8_t)
+NARROW_ELEMENTS(int16, int16_t)
+NARROW_ELEMENTS(uint16, uint16_t)
+
+#define vi_look_up_bool vi_look_up_uint8
+#define vi_write_bool vi_write_uint8
+MG_INLINE vi vi_read_bool(const uint8_t *p, ptrdiff_t stride, ptrdiff_t n) {
+  return (vi_read_uint8(p, stride, n) != 0) & 1;
+}
 
 /* 32-bit machines align these to four bytes only. */
 typedef int64_t mg_int64 __attribute__((aligned(4)));
 
-INTEGER_ELEMENTS(bool, uint8_t, value != 0)
-INTEGER_ELEMENTS(int8, int8_t, value)
-INTEGER_ELEMENTS(uint8, uint8_t, value)
-INTEGER_ELEMENTS(int16, int16_t, value)
-INTEGER_ELEMENTS(uint16, uint16_t, value)
-INTEGER_ELEMENTS(int64, mg_int64, value < INT32_MIN ? INT32_MIN : value > INT32_MAX ? INT32_MAX : (int32_t)value)
+MG_INLINE vi vi_read_int64(const mg_int64 *p, ptrdiff_t stride, ptrdiff_t n) {
+  vi x = vi_all(0);
+  for (ptrdiff_t lane = 0; lane < n; lane++) {
+    const int64_t value = p[lane * stride];
+    x[lane] = value < INT32_MIN ? INT32_MIN : value > INT32_MAX ? INT32_MAX : (int32_t)value;
+  }
+  return x;
+}
+
+MG_INLINE void vi_write_int64(mg_int64 *p, ptrdiff_t stride, vi x, ptrdiff_t n) {
+  for (ptrdiff_t lane = 0; lane < n; lane++) p[lane * stride] = x[lane];
+}
+
+/* Only weights are half floats, and a whole vector can be read from any of those. */
+MG_INLINE vf vf_look_up_float16(const uint16_t *p, ptrdiff_t stride, vi shifts, ptrdiff_t n) {
+  uint16_t halves[LANES];
+  vi_write_uint16(halves, 1, vi_look_up_uint16(p, stride, shifts, n), LANES);
+  return vf_load_half(halves);
+}
+
+MG_INLINE vf vf_read_float16(const uint16_t *p, ptrdiff_t stride, ptrdiff_t n) {
+  if (stride == 0) return vf_all(vf_load_half(p)[0]);
+  return stride == 1 ? vf_load_half(p) : vf_look_up_float16(p, stride, vi_all(0), n);
+}
 
 #endif

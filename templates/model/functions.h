@@ -61,6 +61,9 @@ MG_INLINE vi vf_to_integer(vf x) {
   return __builtin_convertvector(vf_select(x == x, vf_clamp(x, -0x1p31f, 0x1.fffffep30f), vf_all(0)), vi);
 }
 
+/* Adding 1.5 * 2^23 rounds to even, and leaves the integer in the lowest bits. */
+MG_INLINE vi vf_nearest(vf x) { return vi_subtract((vi)(x + 0x1.8p23f), (vi)vf_all(0x1.8p23f)); }
+
 /* To even. From 2^23 on, every float is a whole number. */
 MG_INLINE vf vf_round(vf x) {
   const vf size = vf_abs(x), whole = vf_all(0x1p23f);

@@ -114,8 +114,11 @@ def model_loops(recipe: Recipe, isa: Isa, tile: Tile, in_order: bool) -> Loops |
     """For a model's tile, which has loops for the in-order cores only if it is worth them."""
     if not _is_neon(recipe, isa) or tile.vectors % PANEL_VECTORS:
         return None
-    pipelines = tuple(name for name in RULES if in_order and name in recipe.target.pipelines)
-    return _loops(ByLane(tile, SPELLINGS[recipe.target.arch], dot=False), pipelines)
+    if tile.halves:
+        return half_loops(recipe, isa, [tile])[tile] if isa.vector.load_half else None
+    known = set(recipe.target.pipelines) - ({"a53"} if tile.words else set())
+    pipelines = tuple(name for name in RULES if in_order and name in known)
+    return _loops(ByLane(tile, SPELLINGS[recipe.target.arch], dot=tile.words), pipelines)
 
 
 def half_loops(recipe: Recipe, isa: Isa, tiles: Iterable[Tile]) -> dict[Tile, Loops]:

@@ -60,6 +60,9 @@ class Folds:
         elif (self.fold.combiner, term.op, term.integer) == ("add", "multiply", False):
             factors = ", ".join(terms.text(arg, row, vector) for arg in term.args)
             self.lines.add(f"{total} = vf_madd({total}, {factors});")
+        elif self.nest.sums_bytes:
+            x, w = (terms.text(arg, row, vector) for arg in term.args)
+            self.lines.add(f"{total} = vi_add_{term.op}({total}, {w}, {x});")
         else:
             self._combine(total, terms.text(term, row, vector))
 
@@ -114,7 +117,7 @@ class Folds:
         """Weights that come from memory take one pass to arrive, and are then used for several."""
         passes = self.walk.trips(self.tiling.down) > 1
         plain = not self.products.machine.by_lane and not self.products.machine.product_tiles
-        return self.walk.in_blocks and passes and plain
+        return self.walk.in_blocks and passes and plain and self.fold.precision is None
 
     def _fetch_ahead(self, block: Block) -> None:
         """Each step of each pass asks for its share of the next block's weights."""

@@ -146,15 +146,17 @@ class Formulas:
         if x.op == "position":
             first = f"vi_all((int32_t)({address}))"
             return f"({first} + vi_lane_numbers() * {stride})" if stride else first
-        if operand.dtype.itemsize != 4:
-            lanes = count if stride else block.lanes
-            return f"vi_read_{operand.dtype.name}({address}, {stride}, {lanes})"
-        cast = "(vi)" * x.integer
+        cast, other_width = "(vi)" * x.integer, operand.dtype.itemsize != 4
+        kind, suffix = (
+            (vector_type(x), f"_{operand.dtype.name}") if other_width else (f"{cast}vf", "")
+        )
         if x.args:
             shift = self.text(x.args[0], row, vector)
             if self._variation(x.args[0])[1]:
-                return f"{cast}vf_look_up({address}, {stride}, {shift}, {count})"
+                return f"{kind}_look_up{suffix}({address}, {stride}, {shift}, {count})"
             address += f" + ({shift})[0]"
+        if other_width:
+            return f"{kind}_read{suffix}({address}, {stride}, {count if stride else block.lanes})"
         if not stride:
             return f"{cast}vf_all({f'*({address})' if x.args else _element(operand, place)})"
         # Part of a vector is read as a whole one where that is harmless, unless it is narrow.

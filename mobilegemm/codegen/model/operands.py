@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mobilegemm.codegen.model.lines import sum_text
+from mobilegemm.codegen.model.weights import stored_type, word_type
 from mobilegemm.compiler.affine import Affine, Loop, dense_strides, weighted_sum
 from mobilegemm.compiler.expression import Buffer, Expr, Ref
 from mobilegemm.compiler.forms import all_loops, is_packed
@@ -86,7 +87,7 @@ class Operand:
 
 def c_element(dtype: np.dtype[Any]) -> str:
     """Kernels see every element of four bytes as a float, and reinterpret those that aren't."""
-    others = {"bool": "uint8_t", "int64": "mg_int64"}
+    others = {"bool": "uint8_t", "int64": "mg_int64", "float16": "uint16_t"}
     return "float" if dtype.itemsize == 4 else others.get(dtype.name, f"{dtype.name}_t")
 
 
@@ -157,7 +158,7 @@ class Operands:
 
     def _in_place(self, ref: Ref, stem: str = "in") -> Operand:
         buffer, outside = ref.buffer, self._outside(ref.at)
-        dtype = buffer.dtype if buffer.data is None else np.dtype(np.float32)
+        dtype = buffer.dtype if buffer.data is None else stored_type(buffer.dtype)
         key = (buffer, outside.terms, outside.offset - at_largest(outside.offset))
         if key not in self._shared:
             c_type = f"{'const ' * (stem == 'in')}{c_element(dtype)} *restrict "
@@ -217,6 +218,10 @@ class Operands:
         if panels:
             del strides[first]
         outside = weighted_sum([loop.index for loop in around], strides[: len(around)])
-        name = self._parameter("const float *restrict ", "constant", Argument(values, outside))
+        # Only whole vectors of half floats are read well, and integers are read as words.
+        halves = values.dtype == np.float16 and tiling.across in groups
+        dtype = values.dtype if halves else word_type(values.dtype)
+        argument = Argument(values if values.itemsize > 2 else values.astype(dtype), outside)
+        name = self._parameter(f"const {c_element(dtype)} *restrict ", "constant", argument)
         own = dict(zip(groups, strides[len(around) :], strict=True))
-        return Operand(name, 0, own, np.dtype(np.float32), panels=panels)
+        return Operand(name, 0, own, dtype, panels=panels)

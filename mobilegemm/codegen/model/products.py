@@ -1,7 +1,7 @@
 """Giving a model's products the library's own inner loops: its C, its ARM assembly, or TVM's."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from mobilegemm.codegen.arm.assembly import model_loops
@@ -37,7 +37,9 @@ class ProductLoops:
 
     @property
     def machine(self) -> Machine:
-        return Machine.of(self.isa.vector)._replace(product_tiles=tuple(self._from_tvm()))
+        return Machine.of(self.isa.vector)._replace(
+            product_tiles=tuple(self._from_tvm()), unsigned_bytes=self.isa.int8.unsigned_inputs
+        )
 
     def loop_for(
         self, nest: Nest, operands: Operands, block: Block, step: Group, chains: int, in_order: bool
@@ -48,11 +50,11 @@ class ProductLoops:
             return None
         factors = (operands.of(factor, in_term=True) for factor in nest.fold.term.args)
         a, b = sorted(factors, key=lambda operand: operand.strides.get(block.across, 0) != 0)
-        if (a.strides.get(block.across, 0), a.strides.get(step), b.strides.get(block.across)) != (
-            0,
-            1,
-            1,
-        ):
+        strides = a.strides.get(block.across, 0), a.strides.get(step), b.strides.get(block.across)
+        if strides != (0, 1, 1) or a.dtype.itemsize != 4:
+            return None
+        halves, size = b.dtype.itemsize == 2, b.dtype.itemsize
+        if nest.sums_bytes and not self.isa.int8.madd_lane:
             return None
         if (block.rows > 1 and b.strides.get(block.down)) or not (
             b.has_slack or block.counts[-1] == block.lanes
@@ -61,16 +63,17 @@ class ProductLoops:
 
         pair = PANEL_VECTORS * vector.lanes
         unroll = 4 if vector.madd_lane else chains
-        tile = Tile("", block.rows, chains, vectors, vectors * vector.lanes, unroll)
-        from_tvm = self._from_tvm().get((block.rows, vectors))
+        tile = Tile("", block.rows, chains, vectors, vectors * vector.lanes, unroll, halves)
+        tile = replace(tile, words=nest.sums_bytes)
+        from_tvm = None if halves or tile.words else self._from_tvm().get((block.rows, vectors))
         asm = None if from_tvm else model_loops(self.recipe, self.isa, tile, in_order)
         count = operands.count(step)
         steps = depth if varies(count) or from_tvm else depth // unroll * unroll
         fields = [
             f".depth = {operands.bound(step) if varies(count) else steps}",
             f".a_stride = {a.strides.get(block.down, 0)}",
-            f".b_stride = {4 * b.strides.get(step, 0)}",
-            f".panel_stride = {4 * (b.panels.offset(pair) if b.panels else pair)}",
+            f".b_stride = {size * b.strides.get(step, 0)}",
+            f".panel_stride = {size * (b.panels.offset(pair) if b.panels else pair)}",
             *([".pipeline = pipeline"] if asm and asm.in_order else []),
         ]
 

@@ -69,6 +69,7 @@ class TierCode:
     sizes: SizeWriter = field(default_factory=SizeWriter)
     kept: int = 0
     working: int = 0
+    sums_bytes: bool = False
 
 
 def _shape_of(nest: Nest) -> tuple[int, int]:
@@ -101,6 +102,8 @@ class _Writer:
             base, start = "0", 0
         elif not isinstance(source, Buffer):
             base, start = "mg_weights", self._weights.place(source, self._products.machine.lanes)
+            if source.itemsize < 4:
+                base, start = f"(const {c_element(source.dtype)} *)(mg_weights + {start})", 0
         elif source in memory.kept:
             base, start = "kept", self.code.kept + memory.kept[source]
         elif source in memory.working:
@@ -214,6 +217,7 @@ class _Writer:
             steps = self._steps(lines, calls)
         self.code.programs.append(Program(comment(model.name), str(lines), steps))
         self._add_states(plan)
+        self.code.sums_bytes |= model.graph.sums_bytes
         self.code.kept += plan.memory.kept_size
         self.code.working = max(self.code.working, plan.memory.working_size)
 

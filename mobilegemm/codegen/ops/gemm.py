@@ -44,7 +44,7 @@ def _half_kernels(recipe: Recipe, isa: Isa) -> dict[str, object]:
 
 
 def _half_compute_kernels(recipe: Recipe, isa: Isa) -> dict[str, object]:
-    with_floats = F16.symbol(F16.providers(recipe.target)[isa.name])
+    with_floats = F16.symbol(F16.providers(recipe)[isa.name])
     return {"half": isa.half, "tiles": half_compute_tiles(isa.vector), "with_floats": with_floats}
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import textwrap
+from collections.abc import Hashable
 from typing import NamedTuple
 
 from mobilegemm.codegen.model import java
@@ -13,6 +14,7 @@ from mobilegemm.codegen.operation import Family, Operation
 from mobilegemm.codegen.sources import Sources, c_string
 from mobilegemm.compiler.model import read_model
 from mobilegemm.compiler.tiling import Machine
+from mobilegemm.hardware.isa import Isa
 from mobilegemm.recipes.recipe import Recipe
 
 
@@ -31,7 +33,7 @@ def model_code(recipe: Recipe) -> ModelCode:
         if known is recipe:
             return code
     models, weights = list(map(read_model, recipe.options.models)), WeightsFile()
-    providers = MODEL.providers(recipe.target)
+    providers = MODEL.providers(recipe)
     # The widest vectors go first, so that the constants that tiers share are aligned for them all.
     written = {
         isa: tier_code(models, ProductLoops(recipe, isa), weights, recipe.options.profile)
@@ -69,6 +71,12 @@ def _add_sources(sources: Sources, recipe: Recipe) -> None:
         sources.add("model/jni.c.j2", package=java.PACKAGE, name=name, library=library)
 
 
+def _instructions_used(recipe: Recipe, isa: Isa) -> Hashable:
+    graphs = [read_model(file).graph for file in recipe.options.models]
+    dots = any(graph.sums_bytes for graph in graphs) and isa.int8.dot_words
+    return dots, any(graph.reads_halves for graph in graphs) and isa.vector.load_half
+
+
 MODEL = Family(
     "model",
     "program.h",
@@ -77,6 +85,7 @@ MODEL = Family(
     lambda isa: Machine.of(isa.vector),
     # The kernels are unrolled as far as they should be, and no library sets errno for them.
     flags=("-fno-unroll-loops", "-fno-tree-vectorize", "-fno-math-errno"),
+    may_depend_on=_instructions_used,
 )
 OPERATION = Operation(
     "model.h",

@@ -66,15 +66,20 @@ def option(flag: str, name: str, value: str) -> str:
     return f"--{flag}{'=' if argument.startswith('-') else ' '}{shlex.quote(argument)}"
 
 
+def advice(name: str, kind: str, known: Sequence[str]) -> str:
+    """For a name that isn't known."""
+    near = difflib.get_close_matches(name, known)
+    listed = ", ".join(map(repr, near or known[:_NAMES_SHOWN])) or "none"
+    return f"did you mean {listed}?" if near else f"its {kind}s are {listed}"
+
+
 def _unknown(flag: str, kind: str, names: Iterable[str], ports: Sequence[Port]) -> list[str]:
-    known, problems = [port.name for port in ports], []
-    for name in names:
-        if name not in known:
-            near = difflib.get_close_matches(name, known)
-            listed = ", ".join(map(repr, near or known[:_NAMES_SHOWN]))
-            advice = f"did you mean {listed}?" if near else f"its {kind}s are {listed}"
-            problems.append(f"--{flag} names {name!r}, which is not an {kind}; {advice}")
-    return problems
+    known = [port.name for port in ports]
+    return [
+        f"--{flag} names {name!r}, which is not an {kind}; {advice(name, kind, known)}"
+        for name in names
+        if name not in known
+    ]
 
 
 def check_names(file: ModelFile, ports: Ports) -> None:

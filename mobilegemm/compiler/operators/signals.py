@@ -37,7 +37,8 @@ def _roots(rows: int, columns: int, n: int, sign: int) -> Array:
 def _times_matrix(b: Builder, x: Value, matrix: Array, parts: int = 2) -> Value:
     """Takes (batch, inputs, lines, its parts) to (batch, outputs, lines, parts)."""
     blocks = np.array([[matrix.real, matrix.imag], [-matrix.imag, matrix.real]], np.float32)
-    return contract(b, "bkld", (x, "bjlc"), (blocks[: x.shape[-1], :parts], "cdjk"))
+    with b.in_precision("f32"):  # these are no weights, and a spectrum has a wide range
+        return contract(b, "bkld", (x, "bjlc"), (blocks[: x.shape[-1], :parts], "cdjk"))
 
 
 def _first_factor(n: int) -> int:

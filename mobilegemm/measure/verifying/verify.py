@@ -44,7 +44,7 @@ def builtin_checks(recipe: Recipe) -> dict[str, list[Case]]:
         isa.name: [
             case
             for suite in suites(recipe)
-            if suite.family.providers(recipe.target)[isa.name] == isa
+            if suite.family.providers(recipe)[isa.name] == isa
             for case in suite.checks(recipe, isa)
         ]
         for isa in recipe.target.isas

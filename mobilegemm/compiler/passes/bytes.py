@@ -1,0 +1,122 @@
+"""Multiplying small integers four at a time.
+
+Four bytes of each factor go in one 32-bit word, so a product of bytes is an ordinary product that
+is a quarter as deep, and gets the same layouts and tiles. A word takes one term from each quarter
+of the sum, which lets whole vectors of words be packed at once. Quarters that overlap are harmless,
+since the second copy of a term has a weight of zero:
+
+    terms    0 1 2 3 4 5 6 7 8 9        words    (0 3 6 7)  (1 4 7 8)  (2 5 8 9)
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from mobilegemm.compiler.affine import Loop
+from mobilegemm.compiler.expression import Expr, Ref, as_float, call, load, total
+from mobilegemm.compiler.functions import NEAREST_LIMIT, bytes_of
+from mobilegemm.compiler.graph import Fold, Graph, Nest
+from mobilegemm.compiler.interpret import view
+from mobilegemm.compiler.passes.ranges import ANY, Range, integer_ranges
+from mobilegemm.compiler.passes.spans import along_spans, prepare, spans_of
+from mobilegemm.compiler.passes.weights import Weighted, constant, with_fold
+
+SIGNED_BYTE = Range(-128, 127)
+_FEWEST_SUMS, _FEWEST_TERMS = 4, 8
+"""What each input must go into, and each sum have, for packing the inputs to be repaid."""
+
+
+def loop_to_pack(product: Weighted) -> Loop | None:
+    """The one whose terms should share words, or None if words would be slower than floats."""
+    nest, at, inner = product.nest, product.input.at, product.fold.loops
+    sums = math.prod(loop.extent for loop in nest.loops if not at.stride(loop))
+    if sums < _FEWEST_SUMS or nest.depth < _FEWEST_TERMS or any(loop.size for loop in inner):
+        return None
+    alone = {span.at for span in spans_of(at, (*nest.loops, *inner))}
+
+    def merit(loop: Loop) -> tuple[float, int]:
+        filled = loop.extent / (-(-loop.extent // 4) * 4)
+        return filled + 0.2 * (loop.index in alone), loop.extent
+
+    return max(inner, key=merit)
+
+
+def in_words(product: Weighted, loop: Loop, offset: int = 0) -> list[Nest]:
+    """The weights must be signed bytes, and so must the inputs once `offset` is taken from them."""
+    quarter = Loop(-(-loop.extent // 4))
+    starts = [min(n * quarter.extent, loop.extent - quarter.extent) for n in range(4)]
+    inner = tuple(quarter if x is loop else x for x in product.fold.loops)
+
+    first = Ref(product.input.buffer, product.input.at.substituted({loop: quarter.index}))
+    spans = spans_of(first.at, (*product.nest.loops, *inner))
+    buffer, at = along_spans(first, spans)
+    step = product.input.at.stride(loop)
+    four = (load(Ref(buffer, at + start * step)) - offset for start in starts)
+    inputs = prepare(product.nest, spans, call("pack_bytes", *four))
+
+    axis, values = product.loops.index(loop), product.values.astype(np.int8)
+    places = np.add.outer(np.arange(quarter.extent), starts)
+    taken = np.moveaxis(values.take(places, axis), axis + 1, -1).astype(np.int8, "C")
+    is_first = places >= np.arange(4) * quarter.extent
+    taken *= is_first.reshape(-1, *[1] * (values.ndim - axis - 1), 4)
+    weights = constant(taken.view("<i4"), [*product.outputs, *inner])
+
+    dot = "dot_any_bytes" if values.min() == SIGNED_BYTE.least else "dot_bytes"
+    loops = tuple(x for x in inner if x.extent > 1)
+    fold, sums = Fold("add", loops, call(dot, inputs.in_product, weights)), total(integer=True)
+    if offset:
+        sums += constant(offset * product.rows.sum(axis=1), product.outputs)
+    return [inputs.nest, with_fold(product.nest, fold, sums)]
+
+
+def _in_floats(product: Weighted) -> list[Nest]:
+    """Whole numbers add up exactly as floats, which most CPUs multiply faster than 32-bit ones."""
+    spans = spans_of(product.input.at, (*product.nest.loops, *product.fold.loops))
+    inputs = prepare(product.nest, spans, as_float(load(along_spans(product.input, spans))))
+    weights = constant(product.values.astype(np.float32), product.loops)
+    fold = product.fold._replace(term=inputs.in_product * weights)
+    return [inputs.nest, with_fold(product.nest, fold, call("nearest", total(integer=False)))]
+
+
+def _faster(product: Weighted, inputs: Range) -> list[Nest]:
+    weights = Range(int(product.values.min()), int(product.values.max()))
+    offset = int(max(inputs.most - SIGNED_BYTE.most, min(inputs.least - SIGNED_BYTE.least, 0)))
+    are_bytes = weights | SIGNED_BYTE == SIGNED_BYTE and inputs.most - inputs.least < 256
+    if are_bytes and (loop := loop_to_pack(product)):
+        return in_words(product, loop, offset)
+    largest = max(map(abs, inputs)) * np.abs(product.rows.astype(np.int64)).sum(axis=1).max()
+    return _in_floats(product) if largest < NEAREST_LIMIT else [product.nest]
+
+
+def pack_bytes(graph: Graph) -> Graph:
+    """Gives each product of integers and weights the fastest form that is exact."""
+    found = {nest: Weighted.of(nest) for nest in graph.nests}
+    products = {nest: x for nest, x in found.items() if x and x.fold.term.integer}
+    if not products:
+        return graph
+    ranges, nests = integer_ranges(graph), list[Nest]()
+    for nest in graph.nests:
+        product = products.get(nest)
+        nests += _faster(product, ranges.get(product.input.buffer, ANY)) if product else [nest]
+    return replace(graph, nests=tuple(nests))
+
+
+def _unsigned(nest: Nest) -> Nest:
+    def pack(x: Expr) -> Expr:
+        return call("pack_unsigned_bytes", *x.args) if x.op == "pack_bytes" else x
+
+    if not nest.fold or not nest.sums_bytes:
+        return nest.rewritten(pack) if any(x.op == "pack_bytes" for x in nest.parts) else nest
+    inputs, weights = nest.fold.term.args
+    outputs = [x for x in (*nest.within, *nest.loops) if weights.data.at.stride(x)]
+    words = view(weights.data.buffer.data, weights.data.at, [*outputs, *nest.fold.loops])
+    sums = bytes_of(words).reshape(math.prod(x.extent for x in outputs), -1).sum(axis=1)
+    fold = nest.fold._replace(term=call("dot_unsigned_bytes", inputs, weights))
+    excess = constant((-128 * sums).astype(np.int32), outputs)
+    return with_fold(nest, fold, total(integer=True) + excess).rewritten(pack)
+
+
+def with_unsigned_inputs(graph: Graph) -> Graph:
+    """For an instruction whose first factor is unsigned: each input gets 128 more."""
+    return graph.with_every_nest(map(_unsigned, graph.every_nest))

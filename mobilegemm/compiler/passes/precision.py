@@ -1,0 +1,138 @@
+"""Storing a model's weights as half floats or as bytes, as the library's layers do."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from mobilegemm.compiler.affine import Affine, Loop
+from mobilegemm.compiler.errors import UnsupportedError
+from mobilegemm.compiler.expression import Buffer, Ref, as_float, call, load, total
+from mobilegemm.compiler.graph import Fold, Graph, Nest
+from mobilegemm.compiler.passes.bytes import in_words, loop_to_pack
+from mobilegemm.compiler.passes.spans import along_spans, prepare, spans_of
+from mobilegemm.compiler.passes.weights import Weighted, constant, with_fold
+from mobilegemm.compiler.sizes import highest
+from mobilegemm.layers.precisions import MOST_INT8_INPUTS, Precision, narrowed, require_halves
+from mobilegemm.user_input.arguments import Array
+
+_SHORTEST_ROW, _SMALLEST_TABLE = 8, 1024
+
+
+class Layer(NamedTuple):
+    """The products and tables of one node that have float weights."""
+
+    name: str
+    precision: Precision
+    """What it got. That is f32 where int8 was asked for but would be slower."""
+    multiply_adds: int
+    weights: int
+
+
+def _as_halves(node: str, weights: Array) -> Array:
+    try:
+        require_halves(f"node {node!r}", weights)
+    except ValueError as error:
+        raise UnsupportedError(str(error)) from None
+    return narrowed(weights, "f16")[0]
+
+
+def _product_in_halves(product: Weighted, precision: Precision) -> list[Nest]:
+    weights = constant(_as_halves(product.nest.nodes[0], product.values), product.loops)
+    fold = product.fold._replace(term=load(product.input) * weights, precision=precision)
+    return [replace(product.nest, fold=fold)]
+
+
+def _product_in_bytes(product: Weighted, loop: Loop) -> list[Nest]:
+    """The inputs that any one sum reads share a scale, as a dense layer's row does."""
+    nest, inner = product.nest, set(product.fold.loops)
+    spans = spans_of(product.input.at, (*nest.loops, *product.fold.loops))
+    x, largest = load(along_spans(product.input, spans)), total(integer=False)
+    summed = tuple(span.loop for span in spans if inner & set(span.at.loops))
+    # The last term makes an infinity NaN.
+    step = call("at_least", largest / 127, float(np.finfo(np.float32).tiny)) + (largest - largest)
+    rows = [span for span in spans if span.loop not in summed]
+    unit = prepare(nest, rows, step, Fold("max", summed, abs(x)))
+    inputs = prepare(nest, spans, call("nearest", x * (1 / unit.in_spans)))
+
+    values, scales = narrowed(product.rows, "int8")
+    assert scales is not None
+    weights = constant(values, product.loops)
+    fold = product.fold._replace(term=inputs.in_product * weights)
+    sums = as_float(total(integer=True)) * unit.in_product * constant(scales, product.outputs)
+    whole = Weighted(with_fold(nest, fold, sums), fold, inputs.in_product.data, weights.data)
+    return [unit.nest, inputs.nest, *in_words(whole, loop)]
+
+
+def _product(product: Weighted, precision: Precision) -> list[Nest] | None:
+    if precision != "int8":
+        return _product_in_halves(product, precision)
+    reads = any(map(product.input.at.stride, product.fold.loops))
+    loop = loop_to_pack(product) if reads and product.nest.depth <= MOST_INT8_INPUTS else None
+    return _product_in_bytes(product, loop) if loop else None
+
+
+def _table_rows(nest: Nest) -> Array | None:
+    """The rows of floats that a nest looks up by id, if that is all it does."""
+    value = nest.value
+    if value.op != "load" or not value.args or value.integer or value.data.buffer.data is None:
+        return None
+    buffer, at = value.data
+    width = math.prod(loop.extent for loop in at.loops)
+    whole_rows = (at.least, highest(at.most) + 1, buffer.size % width) == (0, width, 0)
+    large = width >= _SHORTEST_ROW and buffer.size >= _SMALLEST_TABLE
+    return buffer.data.reshape(-1, width) if whole_rows and large else None
+
+
+def _table(nest: Nest, rows: Array, precision: Precision) -> list[Nest]:
+    def stored(values: Array) -> Buffer:
+        return Buffer(values.shape, values.dtype, "constant", data=values.ravel())
+
+    at, (shift,) = nest.value.data.at, nest.value.args
+    if precision != "int8":
+        return [replace(nest, value=load(Ref(stored(_as_halves(nest.nodes[0], rows)), at), shift))]
+    values, scales = narrowed(rows, "int8")
+    assert scales is not None
+    scale = load(Ref(stored(scales), Affine()), shift / rows.shape[1])
+    return [replace(nest, value=as_float(load(Ref(stored(values), at), shift)) * scale)]
+
+
+def weights_of(nest: Nest) -> Array | None:
+    """Those of a product or a table whose precision can be lowered."""
+    if nest.is_product and (product := Weighted.of(nest)):
+        return None if product.fold.precision == "f32" else product.values
+    return _table_rows(nest)
+
+
+def lowered(nest: Nest, precision: Precision) -> list[Nest] | None:
+    """What stands for a nest that has weights, or None if it stays as it is."""
+    if precision == "f32":
+        return None
+    if product := Weighted.of(nest):
+        return _product(product, precision)
+    rows = _table_rows(nest)
+    return None if rows is None else _table(nest, rows, precision)
+
+
+def lower_precision(
+    graph: Graph, precision_of: Callable[[str], Precision]
+) -> tuple[Graph, list[Layer]]:
+    """`precision_of` takes a node's name. Runs before `fuse`, while each nest has one node."""
+    nests, layers = list[Nest](), dict[str, Layer]()
+    for nest in graph.nests:
+        if (weights := weights_of(nest)) is None:
+            nests.append(nest)
+            continue
+        name = nest.nodes[0]
+        precision = (nest.fold and nest.fold.precision) or precision_of(name)
+        instead, so_far = lowered(nest, precision), layers.get(name, Layer(name, "f32", 0, 0))
+        nests += instead or [nest]
+        layers[name] = Layer(
+            name,
+            precision if instead else so_far.precision,
+            so_far.multiply_adds + nest.multiply_adds,
+            so_far.weights + weights.size,
+        )
+    return replace(graph, nests=tuple(nests)), list(layers.values())

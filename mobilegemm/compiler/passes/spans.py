@@ -1,0 +1,69 @@
+"""The elements that a product reads from one factor, as a block with each of them once.
+
+A convolution reads each input under several taps. To convert its input once and not for each tap,
+loops that run over the same elements are merged into one span:
+
+    x[2 * i + k], for i < 10 and k < 3    is    x[n], for n < 21, at n = 2 * i + k
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mobilegemm.compiler.affine import Affine, Loop, weighted_sum
+from mobilegemm.compiler.expression import Buffer, Expr, Ref, load
+from mobilegemm.compiler.graph import Fold, Nest
+from mobilegemm.compiler.sizes import lowest
+from mobilegemm.compiler.storage import element
+
+
+class Span(NamedTuple):
+    loop: Loop
+    """A new one, along it."""
+    stride: int
+    at: Affine
+    """Where the product is along it."""
+
+
+def spans_of(at: Affine, loops: Iterable[Loop]) -> list[Span]:
+    """From the slowest to the fastest."""
+    found: list[Span] = []
+    moving = (loop for loop in loops if at.stride(loop))
+    for loop in sorted(moving, key=lambda x: (abs(at.stride(x)), x.size is not None)):
+        for number, span in enumerate(found):
+            steps, rest = divmod(at.stride(loop), span.stride)
+            if not rest and 0 < steps < lowest(span.loop.count):
+                longer = Loop.over(span.loop.count + steps * (loop.count - 1))
+                found[number] = Span(longer, span.stride, span.at + loop.index * steps)
+                break
+        else:
+            found.append(Span(Loop.over(loop.count), at.stride(loop), loop.index))
+    return found[::-1]
+
+
+def along_spans(ref: Ref, spans: Sequence[Span]) -> Ref:
+    """The same elements, by the spans' own loops."""
+    moves = weighted_sum([x.loop.index - x.at for x in spans], [x.stride for x in spans])
+    return Ref(ref.buffer, ref.at + moves)
+
+
+class Prepared(NamedTuple):
+    """A new buffer with an axis for each of some spans, which is filled just before a product."""
+
+    nest: Nest
+    in_product: Expr
+    """Its element at the product's counters."""
+    in_spans: Expr
+    """Its element at the spans' own."""
+
+
+def prepare(
+    product: Nest, spans: Sequence[Span], value: Expr, fold: Fold | None = None
+) -> Prepared:
+    dtype: np.dtype[Any] = np.dtype(np.int32 if value.integer else np.float32)
+    buffer, loops = Buffer.of([x.loop.count for x in spans], dtype), tuple(x.loop for x in spans)
+    out = element(buffer, tuple(loop.index for loop in loops))
+    nest = replace(product, loops=loops, out=out, value=value, fold=fold, shift=None)
+    return Prepared(nest, load(element(buffer, tuple(x.at for x in spans))), load(out))

@@ -1,0 +1,68 @@
+"""A product of a constant and a computed factor, with the constant as an array."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from mobilegemm.compiler.affine import Loop
+from mobilegemm.compiler.expression import Buffer, Expr, Ref, load, rewritten, total
+from mobilegemm.compiler.forms import is_packed
+from mobilegemm.compiler.graph import Fold, Nest
+from mobilegemm.compiler.interpret import view
+from mobilegemm.compiler.storage import element
+from mobilegemm.user_input.arguments import Array
+
+
+def constant(values: Array, loops: Sequence[Loop]) -> Expr:
+    """The element of an array that has an axis for each loop."""
+    shape = tuple(loop.extent for loop in loops)
+    buffer = Buffer(shape, values.dtype, "constant", data=np.ravel(values))
+    return load(element(buffer, tuple(loop.index for loop in loops)))
+
+
+class Weighted(NamedTuple):
+    nest: Nest
+    fold: Fold
+    input: Ref
+    weights: Ref
+
+    @staticmethod
+    def of(nest: Nest) -> "Weighted | None":
+        fold = nest.fold
+        if not fold or (fold.combiner, fold.term.op) != ("add", "multiply"):
+            return None
+        x, weights = sorted(fold.term.args, key=is_packed)
+        if not is_packed(weights) or x.op != "load" or x.args or x.data.buffer.data is not None:
+            return None
+        return Weighted(nest, fold, x.data, weights.data)
+
+    @property
+    def outputs(self) -> list[Loop]:
+        """The loops that go from one sum's weights to another's."""
+        return [x for x in (*self.nest.within, *self.nest.loops) if self.weights.at.stride(x)]
+
+    @property
+    def loops(self) -> list[Loop]:
+        return [*self.outputs, *self.fold.loops]
+
+    @property
+    def values(self) -> Array:
+        """The weights, with an axis for each of `loops`."""
+        assert self.weights.buffer.data is not None
+        found = view(self.weights.buffer.data, self.weights.at, self.loops)
+        return np.broadcast_to(found, [loop.extent for loop in self.loops])
+
+    @property
+    def rows(self) -> Array:
+        """The weights, with a row for each sum."""
+        return self.values.reshape(-1, math.prod(loop.extent for loop in self.fold.loops))
+
+
+def with_fold(nest: Nest, fold: Fold, old_total: Expr) -> Nest:
+    """With another fold. `old_total` is a formula of its total that gives what the first did."""
+    before = total(old_total.integer)
+    value = rewritten(nest.value, lambda x: old_total if x is before else x)
+    return replace(nest, fold=fold, value=value)
