@@ -5,6 +5,7 @@ import platform
 import re
 import subprocess
 import sys
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -85,3 +86,21 @@ def quick_host(folder):
 
 def code_blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
+
+
+def runs_no_python(calls):
+    """Whether the calls that a function makes go straight to C."""
+    events = []
+    sys.setprofile(lambda _, event, __: events.append(event))
+    calls()
+    sys.setprofile(None)
+    return events.count("call") == 1
+
+
+def bytes_left_by(calls, times=2000):
+    tracemalloc.start()
+    for _ in range(times):
+        calls()
+    used = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    return used

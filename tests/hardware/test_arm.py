@@ -2,12 +2,12 @@
 
 import re
 import sys
-from functools import cache
 
 import pytest
 from msgspec import structs
 from support import ROOT, failures, run
 
+from hardware.libraries import library
 from mobilegemm.codegen.library import library_sources
 from mobilegemm.devices.qemu import Qemu
 from mobilegemm.hardware.target import load_target
@@ -18,24 +18,13 @@ from mobilegemm.measure.cases.recurrent import Recurrent
 from mobilegemm.measure.jobs.job import Settings
 from mobilegemm.measure.verifying.verify import builtin_checks
 from mobilegemm.recipes.recipe import Recipe
-from mobilegemm.toolchain.build import build, build_sources
+from mobilegemm.toolchain.build import build_sources
 from scripts.arm.counts import Counter
 from scripts.arm.cycles import big_core_cycles, in_order_cycles
-from scripts.arm.loops import HotLoop, hot_loops
+from scripts.arm.loops import HotLoop
 from scripts.arm.machine import Machine
 
 ABIS = ["armeabi-v7a", "arm64-v8a"]
-
-
-@cache
-def library(abi):
-    return build(Recipe(load_target(abi)))
-
-
-@pytest.fixture(scope="module")
-def loops(need):
-    need("llvm-objdump-19")
-    return cache(lambda abi: hot_loops(library(abi)))
 
 
 def main_loop(loops, unit, function, pipeline=None):

@@ -1,16 +1,16 @@
 """Whether the hot loops of every tier stay in registers, by their disassembly."""
 
 import re
-from functools import cache
 
 import pytest
 
+from hardware.libraries import library
 from mobilegemm.codegen.library import library_sources
 from mobilegemm.codegen.ops.gemm import tvm_tiles
 from mobilegemm.hardware.target import load_target
 from mobilegemm.recipes.recipe import Options, Recipe
 from mobilegemm.toolchain.build import build, build_sources
-from scripts.arm.loops import hot_loops, object_loops
+from scripts.arm.loops import object_loops
 
 ARM = ["armeabi-v7a", "arm64-v8a"]
 TARGETS = [*ARM, "x86", "linux-x86_64"]
@@ -29,17 +29,6 @@ CROWDED = {
     },
 }
 """The stack accesses of the loops that have more live values than 16 registers can hold."""
-
-
-@cache
-def library(target):
-    return build(Recipe(load_target(target)))
-
-
-@pytest.fixture(scope="module")
-def loops(need):
-    need("llvm-objdump-19")
-    return cache(lambda target: hot_loops(library(target)))
 
 
 def spilling(loops):

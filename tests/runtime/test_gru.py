@@ -1,8 +1,6 @@
 """mg.GRU against the reference, and what it refuses."""
 
 import ctypes
-import sys
-import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -10,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.lib.stride_tricks import as_strided
-from support import ROOT, assert_matches, cli, layouts, normal, run
+from support import ROOT, assert_matches, bytes_left_by, cli, layouts, normal, run, runs_no_python
 
 import mobilegemm as mg
 from mobilegemm.layers.gru import GruForm, GruWeights
@@ -216,18 +214,10 @@ def test_stacked_bidirectional_layers_add_half_the_output():
 
 def test_well_formed_calls_run_no_python_and_leak_nothing():
     gru, x, h, out = mg.GRU(random_weights(4, 8)), normal(3, 2, 4), normal(1, 2, 8), normal(3, 2, 8)
-    lengths, frame, calls = np.array([1, 2], np.int32), x[0], []
-    sys.setprofile(lambda _, event, __: calls.append(event))
-    gru(x, h0=h, lengths=lengths, batch_first=False, out=out)
-    gru.step(frame, h)
-    sys.setprofile(None)
-    assert "call" not in calls
-    tracemalloc.start()
-    for _ in range(2000):
-        gru(x), gru.step(frame, h), gru(x, h, [1, 2])
-    used = tracemalloc.get_traced_memory()[0]
-    tracemalloc.stop()
-    assert used < 30_000
+    lengths, frame = np.array([1, 2], np.int32), x[0]
+    assert runs_no_python(lambda: gru(x, h0=h, lengths=lengths, batch_first=False, out=out))
+    assert runs_no_python(lambda: gru.step(frame, h))
+    assert bytes_left_by(lambda: (gru(x), gru.step(frame, h), gru(x, h, [1, 2]))) < 30_000
 
 
 def test_outputs_may_overlap_inputs():

@@ -1,7 +1,5 @@
 """mg.LSTM against the reference, and what it refuses. test_gru.py has more on their one driver."""
 
-import sys
-import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -9,7 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import assert_matches, layouts, normal
+from support import assert_matches, bytes_left_by, layouts, normal, runs_no_python
 
 import mobilegemm as mg
 from mobilegemm.layers.lstm import LstmForm, LstmWeights
@@ -143,18 +141,12 @@ X, H, C = normal(3, 2, 4), normal(1, 2, 8), normal(1, 2, 8, seed=1)
 
 def test_well_formed_calls_run_no_python_and_leak_nothing():
     lstm, state, out = mg.LSTM(random_weights(4, 8)), (H.copy(), C.copy()), normal(3, 2, 8)
-    lengths, frame, calls = np.array([1, 2], np.int32), X[0], []
-    sys.setprofile(lambda _, event, __: calls.append(event))
-    lstm(X, state=state, lengths=lengths, batch_first=False, out=out)
-    lstm.step(frame, state)
-    sys.setprofile(None)
-    assert "call" not in calls
-    tracemalloc.start()
-    for _ in range(2000):
-        lstm(X), lstm.step(frame, state), lstm(X, state, [1, 2])
-    used = tracemalloc.get_traced_memory()[0]
-    tracemalloc.stop()
-    assert used < 30_000
+    lengths, frame = np.array([1, 2], np.int32), X[0]
+    assert runs_no_python(lambda: lstm(X, state=state, lengths=lengths, batch_first=False, out=out))
+    assert runs_no_python(lambda: lstm.step(frame, state))
+    assert (
+        bytes_left_by(lambda: (lstm(X), lstm.step(frame, state), lstm(X, state, [1, 2]))) < 30_000
+    )
 
 
 def test_outputs_may_overlap_inputs():

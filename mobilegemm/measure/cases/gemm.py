@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mobilegemm.codegen.ops.gemm import F32, F32_SMALL
 from mobilegemm.hardware.isa import Isa
 from mobilegemm.hardware.tiles import dot_tiles, float_tiles
 from mobilegemm.layers.precisions import precision_constant
-from mobilegemm.measure.jobs.job import Job
+from mobilegemm.measure.jobs.job import Job, Placed
 from mobilegemm.measure.verifying.case import (
     LAYOUTS,
     Case,
@@ -96,6 +97,44 @@ class Gemm(Product):
         job.expect(output, reference.gemm(a, b, c, self.alpha, self.beta))
 
 
+def _run_linear(
+    job: Job,
+    x: NDArray[Any],
+    weight: NDArray[Any],
+    bias: NDArray[Any] | None,
+    y: NDArray[Any],
+    form: "Linear | Saturated",
+    scratch: bool = False,
+) -> Placed:
+    """Makes a dense layer and runs it. Returns where `y` lies."""
+    context, strides = job.context(), matrix_strides(weight)
+    weights = {
+        "outputs": len(weight),
+        "inputs": weight.shape[1],
+        "weight": job.place(weight),
+        "output_stride": strides["row"],
+        "input_stride": strides["column"],
+        "bias": None if bias is None else job.place(bias),
+        "activation": f"MG_{form.activation.upper()}",
+        "precision": precision_constant(form.precision),
+    }
+    output = job.place(y)
+    layer = job.create("mg_linear", "layer", weights=weights, context=context)
+    if scratch:
+        context = job.with_scratch(context, "mg_linear_scratch_size", layer=layer)
+    job.main_call(
+        "mg_linear_run_strided",
+        layer=layer,
+        shape=product_shape(y, weight.shape[1]),
+        x=job.place(x),
+        x_strides=matrix_strides(x),
+        y=output,
+        y_strides=matrix_strides(y),
+        context=context,
+    )
+    return output
+
+
 @dataclass(frozen=True)
 class Linear(Product):
     """`b` lays out the (N, K) weights."""
@@ -109,31 +148,7 @@ class Linear(Product):
         weight = _normal(rng, self.b, self.n, self.k)
         bias = _normal(rng, "dense", self.n) if self.bias else None
         y = laid_out(np.full((*self.batch, self.m, self.n), np.nan, np.float32), self.c)
-        context, strides = job.context(), matrix_strides(weight)
-        weights = {
-            "outputs": self.n,
-            "inputs": self.k,
-            "weight": job.place(weight),
-            "output_stride": strides["row"],
-            "input_stride": strides["column"],
-            "bias": None if bias is None else job.place(bias),
-            "activation": f"MG_{self.activation.upper()}",
-            "precision": precision_constant(self.precision),
-        }
-        output = job.place(y)
-        layer = job.create("mg_linear", "layer", weights=weights, context=context)
-        if self.scratch:
-            context = job.with_scratch(context, "mg_linear_scratch_size", layer=layer)
-        job.main_call(
-            "mg_linear_run_strided",
-            layer=layer,
-            shape=product_shape(y, self.k),
-            x=job.place(x),
-            x_strides=matrix_strides(x),
-            y=output,
-            y_strides=matrix_strides(y),
-            context=context,
-        )
+        output = _run_linear(job, x, weight, bias, y, self, self.scratch)
         job.expect(output, linear(x, weight, bias, self.activation, self.precision))
 
 
@@ -146,29 +161,9 @@ class Saturated:
 
     def __call__(self, job: Job, rng: np.random.Generator) -> None:
         large = np.array([200, 1e9, 1e30, np.finfo(np.float32).max, np.inf], np.float32)
-        bias, context = np.array([*large, *-large, np.nan] * 3, "f4"), job.context()
+        bias = np.array([*large, *-large, np.nan] * 3, "f4")
         x, y = np.ones((1, 8), np.float32), np.zeros((1, len(bias)), np.float32)
-        weights = {
-            "outputs": len(bias),
-            "inputs": x.size,
-            "weight": job.place(np.zeros((len(bias), x.size), np.float32)),
-            "output_stride": x.size,
-            "input_stride": 1,
-            "bias": job.place(bias),
-            "activation": f"MG_{self.activation.upper()}",
-            "precision": precision_constant(self.precision),
-        }
-        layer = job.create("mg_linear", "layer", weights=weights, context=context)
-        job.main_call(
-            "mg_linear_run_strided",
-            layer=layer,
-            shape=product_shape(y, x.size),
-            x=job.place(x),
-            x_strides=matrix_strides(x),
-            y=(output := job.place(y)),
-            y_strides=matrix_strides(y),
-            context=context,
-        )
+        output = _run_linear(job, x, np.zeros((len(bias), x.size), np.float32), bias, y, self)
         limits = activate(bias.astype(np.float64), self.activation).astype(np.float32)
         job.expect(output, Expected(limits[None]))
 
