@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,6 +20,7 @@ from mobilegemm.cli.options import (
 )
 from mobilegemm.cli.output import print_table
 from mobilegemm.cli.result_files import STDOUT, result_file_option, save_results
+from mobilegemm.user_input.terminal import printable
 
 if TYPE_CHECKING:
     from mobilegemm.cli.runs import Run
@@ -38,6 +40,8 @@ def _print(run: RunResult) -> None:
     click.echo(tables.heading(run))
     for line in tables.conditions(run):
         click.echo(f"  {line}")
+    for layer in (layer for layer in run.layers if layer.about):
+        click.echo(f"  {printable(layer.name)}: {printable(layer.about)}")
     print_table(*tables.table(run))
     for layer in (layer for layer in run.layers if layer.steps):
         click.echo(f"\n{tables.profile_heading(layer)}")
@@ -83,7 +87,7 @@ def bench(
     from mobilegemm.measure.gpu import find_gpu
     from mobilegemm.measure.jobs.job import Settings
     from mobilegemm.measure.model.cases import model_checks
-    from mobilegemm.measure.model.profile import profile
+    from mobilegemm.measure.model.profile import about, profile
     from mobilegemm.measure.timing.bench import bench, builtin_benchmarks
     from mobilegemm.measure.timing.results import Results, RunResult
 
@@ -91,6 +95,7 @@ def bench(
         raise click.UsageError("--threads is for the CPU, so it can't go with --backend opencl")
     if json and json == report:
         raise click.UsageError("--json and --report need different files")
+    options = replace(options, profile=options.profile or bool(report and options.models))
     results = Results(workload=options.title or "Built-in layers")
     checks = model_checks(options) if options.models else []
     found: dict[tuple[str, str], RunResult] = {}
@@ -111,9 +116,9 @@ def bench(
         timed = track(bench(runner, cases, settings, result), len(cases), f"Timing {runner.title}")
         for layer, check in itertools.zip_longest(timed, checks):
             if check:
-                layer.about = check.signature.summary
+                layer.about = about(check)
             if options.profile and layer.speed:
-                layer.steps = profile(runner, check, settings, result.peak_gops.get("float", 0))
+                layer.steps = profile(runner, check, settings, result.peak_gops)
             yield layer
 
     def show(run: Run[LayerResult]) -> None:

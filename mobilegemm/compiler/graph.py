@@ -192,6 +192,17 @@ class Graph:
         return any(nest.sums_bytes for nest in self.nests)
 
     @property
+    def precisions(self) -> dict[Precision, float]:
+        """The share of the multiply-adds that each has, if it has any."""
+        shares: dict[Precision, float] = defaultdict(float)
+        whole = self.multiply_adds
+        for nest in self.nests:
+            if nest.fold and nest.multiply_adds:
+                kind = "int8" if nest.sums_bytes else nest.fold.precision or "f32"
+                shares[kind] += nest.multiply_adds / whole
+        return dict(shares)
+
+    @property
     def reads_halves(self) -> bool:
         return any(ref.buffer.dtype == "float16" for nest in self.nests for ref in nest.refs)
 

@@ -1,5 +1,6 @@
 """`inspect`, `verify`, `bench` and `tune` on models, and the TOML file that lists them."""
 
+import base64
 import json
 import re
 import shlex
@@ -144,6 +145,18 @@ def test_bench_gives_a_wrong_model_no_time(model, monkeypatch):
     sabotage(monkeypatch, "Softmax", lambda b, node, x: x)
     (layer,) = json.loads(cli("bench", *model, "--json", "-", status=1).stdout)["runs"][0]["layers"]
     assert "scores" in layer["problem"] and not layer.get("speed")
+
+
+def test_a_report_leads_with_the_whole_call_and_then_plots_the_kernels(tmp_path, model):
+    data, page = tmp_path / "out.json", tmp_path / "out.html"
+    cli("bench", *model, "--period-ms", 0.1, "--json", data, "--report", page)
+    (layer,) = json.loads(data.read_bytes())["runs"][0]["layers"]
+    call, kernels = page.read_text().split("<h2>")[1:3]
+    p99 = layer["speed"]["pacing"]["p99_us"]
+    assert all(
+        text in call for text in (f">{p99:.2f}<", f">{p99 / 100:.2%}<", "x (1, 1, 6)", "in f32")
+    )
+    assert "gru" in base64.b64decode(re.search(r'base64,([^"]+)', kernels)[1]).decode()
 
 
 def test_names_stay_text_in_a_report(tmp_path):

@@ -53,7 +53,7 @@ class Page(HTMLParser):
 def test_a_paced_run_with_its_json_and_report(workload, tmp_path):
     data, page = tmp_path / "new" / "out.json", tmp_path / "out.html"
     output = cli("bench", workload, "--period-ms", 0.1, "--json", data, "--report", page).stdout
-    assert re.search("Median us +Spread +p99 us +Max us", output)
+    assert re.search("Median us +Spread +p99 us +Of period +Max us", output)
     assert all(f"\n{name} " in output for name in NAMES)
 
     results = json.loads(data.read_bytes())

@@ -128,7 +128,7 @@ class Signature:
         inputs, outputs = (
             ", ".join(f"{p.name} {p.shape}" for p in x) for x in (self.inputs, self.outputs)
         )
-        return f"{inputs} to {outputs}, in float32, with {self.multiply_adds:,} multiply-adds"
+        return f"{inputs} to {outputs}, with {self.multiply_adds:,} multiply-adds"
 
     @property
     def function(self) -> str:

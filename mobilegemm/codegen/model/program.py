@@ -20,6 +20,7 @@ from mobilegemm.compiler.forms import all_loops
 from mobilegemm.compiler.graph import Nest
 from mobilegemm.compiler.model import Model, Plan
 from mobilegemm.compiler.sizes import Extent, highest, varies
+from mobilegemm.hardware.peaks import Arithmetic
 
 _NODES_BESIDE_A_CALL = 3
 _LARGE_MODEL = 8_000_000
@@ -52,6 +53,7 @@ class ProfileStep(NamedTuple):
     summary: str
     nodes: list[str]
     multiply_adds: int
+    arithmetic: Arithmetic
 
 
 class Program(NamedTuple):
@@ -70,6 +72,12 @@ class TierCode:
     kept: int = 0
     working: int = 0
     sums_bytes: bool = False
+
+
+def arithmetic_of(nests: Iterable[Nest]) -> Arithmetic:
+    """That of most of their multiply-adds."""
+    lead = sum(nest.multiply_adds * (1 if nest.sums_bytes else -1) for nest in nests)
+    return "int8" if lead > 0 else "float"
 
 
 def _shape_of(nest: Nest) -> tuple[int, int]:
@@ -166,11 +174,8 @@ class _Writer:
                 lines.add("if (call->only != MG_EVERY_STEP) break;\n__attribute__((fallthrough));")
             loop = f"{first[0].repeats} steps of {len(listed)} kernels." if first[0].within else ""
             nodes = list(dict.fromkeys(node for nest in nests for node in nest.nodes))
-            steps.append(
-                ProfileStep(
-                    loop or first[1].kernel.summary, nodes, sum(x.multiply_adds for x in nests)
-                )
-            )
+            summary, work = loop or first[1].kernel.summary, sum(x.multiply_adds for x in nests)
+            steps.append(ProfileStep(summary, nodes, work, arithmetic_of(nests)))
         return steps
 
     def _add_states(self, plan: Plan) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from mobilegemm.codegen.model.interface import Port, Signature, library_interface
+from mobilegemm.codegen.model.program import arithmetic_of
 from mobilegemm.compiler.model import read_model
 from mobilegemm.compiler.sizes import evaluated, fixed
 from mobilegemm.measure.jobs.job import Job, Pointer
@@ -141,7 +142,11 @@ class ModelCheck:
     ) -> Case:
         """On the first frames, or on all. `prepare` adds calls that come before any timing."""
         script = partial(self._script, min(count or len(self.frames), len(self.frames)), prepare)
-        return Case(self.signature.name, script, operations=2 * self.signature.multiply_adds)
+        work, kind = (
+            2 * self.signature.multiply_adds,
+            arithmetic_of(read_model(self.file).graph.nests),
+        )
+        return Case(self.signature.name, script, operations=work, arithmetic=kind)
 
 
 def _frames_to_draw(file: ModelFile, signature: Signature) -> int:

@@ -1,8 +1,11 @@
 """Timing each step of a model alone."""
 
 import statistics
+from collections.abc import Mapping
 
 from mobilegemm.codegen.ops.model import model_code
+from mobilegemm.compiler.model import read_model
+from mobilegemm.hardware.peaks import Arithmetic
 from mobilegemm.measure.jobs.job import Job, Pointer, Settings
 from mobilegemm.measure.jobs.runner import Runner
 from mobilegemm.measure.model.cases import ModelCheck
@@ -11,8 +14,15 @@ from mobilegemm.measure.timing.results import StepResult
 _SAMPLES, _SAMPLE_NS = 15, 100_000
 
 
+def about(check: ModelCheck) -> str:
+    """A model's shapes and precision."""
+    shares = read_model(check.file).graph.precisions or {"f32": 1}
+    mix = ", ".join(f"{share:.0%} {name}" for name, share in shares.items())
+    return f"{check.signature.summary} in {mix if len(shares) > 1 else next(iter(shares))}"
+
+
 def profile(
-    runner: Runner, check: ModelCheck, settings: Settings, peak_gops: float
+    runner: Runner, check: ModelCheck, settings: Settings, peak_gops: Mapping[Arithmetic, float]
 ) -> list[StepResult]:
     """Each is repeated by itself, less the time of a call that does nothing."""
     recipe = runner.build.recipe
@@ -37,8 +47,7 @@ def profile(
     *own, idle = times
     results = []
     for step, ns in zip(steps, (max(time - idle, 0.1) for time in own), strict=True):
-        share = (
-            2 * step.multiply_adds / ns / peak_gops if step.multiply_adds and peak_gops else None
-        )
+        peak = peak_gops.get(step.arithmetic)
+        share = 2 * step.multiply_adds / ns / peak if step.multiply_adds and peak else None
         results.append(StepResult(step.summary, step.nodes, step.multiply_adds, ns / 1000, share))
     return results

@@ -4,6 +4,7 @@ import io
 import statistics
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import matplotlib
@@ -12,8 +13,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
+from mobilegemm.measure.reporting.tables import profile_heading, slowest_steps
 from mobilegemm.measure.timing.results import RunResult, Speed
 from mobilegemm.user_input.terminal import printable
+
+_MOST_STEPS = 25
 
 Draw = Callable[[Axes, float, Speed, str, float], None]
 """Draws one layer's speed at a height, in a colour, within a thickness."""
@@ -34,6 +38,12 @@ def colour(index: int) -> str:
 def _label(text: str, most: int = 48) -> str:
     plain = printable(text, " ")
     return plain if len(plain) <= most else f"{plain[: most - 1]}…"
+
+
+def _ending(nodes: Sequence[str], most: int = 42) -> str:
+    """Nodes' names are paths, which differ at their ends."""
+    node = next(iter(nodes), "")
+    return node if len(node) <= most else f"…{node[1 - most :]}"
 
 
 def _write(axes: Axes, x: float, y: float, text: str, speed: Speed) -> None:
@@ -84,6 +94,27 @@ def _shares(axes: Axes) -> None:
     axes.set_xlabel("Share of the measured peak")
 
 
+@contextmanager
+def _rows(labels: Sequence[str], height: float, drawn: io.BytesIO) -> Iterator[Axes]:
+    """A plot with a row for each label, which ends up in `drawn`."""
+    # The browser draws the text, so it doesn't matter which letters matplotlib's own font lacks.
+    with matplotlib.rc_context(), warnings.catch_warnings(action="ignore"):
+        matplotlib.rcdefaults()
+        matplotlib.rcParams["svg.fonttype"] = "none"
+        matplotlib.rcParams["text.parse_math"] = False
+        figure = Figure((10, height), layout="constrained")
+        axes = figure.subplots()
+        yield axes
+        for row in range(0, len(labels), 2):
+            axes.axhspan(row - 0.5, row + 0.5, color="#f2f4f7", zorder=0)
+        axes.set_yticks(range(len(labels)), map(_label, labels))
+        axes.set_ylim(len(labels) - 0.5, -0.5)
+        axes.grid(axis="x", color="#dde1e6")
+        axes.set_axisbelow(True)
+        axes.spines[["top", "right"]].set_visible(False)
+        figure.savefig(drawn, format="svg", metadata=dict.fromkeys(["Date", "Creator"]))
+
+
 def _svg(
     runs: Sequence[RunResult],
     draw: Draw,
@@ -95,32 +126,36 @@ def _svg(
     rows = list(dict.fromkeys(name for by_name in speeds for name in by_name))
     if not rows:
         return b""
-    # The browser draws the text, so it doesn't matter which letters matplotlib's own font lacks.
-    with matplotlib.rc_context(), warnings.catch_warnings(action="ignore"):
-        matplotlib.rcdefaults()
-        matplotlib.rcParams["svg.fonttype"] = "none"
-        matplotlib.rcParams["text.parse_math"] = False
-        height = 0.8 + 0.22 * len(runs) + len(rows) * (0.1 + 0.19 * len(runs))
-        figure = Figure((10, height), layout="constrained")
-        axes, thickness = figure.subplots(), 0.8 / len(runs)
+    height = 0.8 + 0.22 * len(runs) + len(rows) * (0.1 + 0.19 * len(runs))
+    drawn, thickness = io.BytesIO(), 0.8 / len(runs)
+    with _rows(rows, height, drawn) as axes:
         for index, by_name in enumerate(speeds):
             for name, speed in by_name.items():
                 y = rows.index(name) - 0.4 + (index + 0.5) * thickness
                 draw(axes, y, speed, colour(index), thickness)
         scale(axes)
-        for row in range(0, len(rows), 2):
-            axes.axhspan(row - 0.5, row + 0.5, color="#f2f4f7", zorder=0)
-        axes.set_yticks(range(len(rows)), map(_label, rows))
-        axes.set_ylim(len(rows) - 0.5, -0.5)
-        axes.grid(axis="x", color="#dde1e6")
-        axes.set_axisbelow(True)
-        axes.spines[["top", "right"]].set_visible(False)
         keys = [Patch(color=colour(index)) for index in range(len(runs))]
         titles = [_label(f"{run.title}: {run.system}, {run.soc}".strip(", "), 110) for run in runs]
-        figure.legend(keys, titles, loc="outside upper center", frameon=False)
-        drawn = io.BytesIO()
-        figure.savefig(drawn, format="svg", metadata=dict.fromkeys(["Date", "Creator"]))
+        axes.figure.legend(keys, titles, loc="outside upper center", frameon=False)
     return drawn.getvalue()
+
+
+def kernel_plots(runs: Sequence[RunResult]) -> Iterator[Plot]:
+    """One for each model on each device, with its slowest steps."""
+    for index, run in enumerate(runs):
+        for model in (layer for layer in run.layers if layer.steps):
+            steps, drawn = slowest_steps(model)[:_MOST_STEPS], io.BytesIO()
+            labels = [f"{number}: {_ending(step.nodes)}" for number, step in steps]
+            with _rows(labels, 0.7 + 0.26 * len(steps), drawn) as axes:
+                times = [step.median_us for _, step in steps]
+                shares = (step.share_of_peak for _, step in steps)
+                notes = [f"{share:.0%} of peak" if share else "" for share in shares]
+                bars = axes.barh(range(len(steps)), times, color=colour(index))
+                axes.bar_label(bars, notes, padding=5, fontsize=8.5)
+                axes.margins(x=0.15)
+                axes.set_xlabel("Microseconds")
+            title = f"Kernels of {model.name}, for {run.title}"
+            yield Plot(title, profile_heading(model), drawn.getvalue())
 
 
 def plots(runs: Sequence[RunResult]) -> Iterator[Plot]:

@@ -51,6 +51,9 @@ def table(run: RunResult) -> tuple[list[str], list[list[str]]]:
         values = [read(layer.speed) if layer.speed else None for layer in run.layers]
         if any(value is not None for value in values):
             columns[name] = ["" if value is None else format(value, style) for value in values]
+        if name == ">p99 us" and name in columns and run.period_ms:
+            shares = (value and f"{value / 1000 / run.period_ms:.2%}" for value in values)
+            columns[">Of period"] = [share or "" for share in shares]
     columns["Result"] = [layer.verdict for layer in run.layers]
     return list(columns), [list(row) for row in zip(*columns.values(), strict=True)]
 
@@ -68,6 +71,11 @@ def step_name(step: StepResult) -> str:
     return ", ".join(step.nodes[:_NODES_SHOWN]) + (f" and {more} more" if more > 0 else "")
 
 
+def slowest_steps(model: LayerResult) -> list[tuple[int, StepResult]]:
+    """Each with its number in the order that they run."""
+    return sorted(enumerate(model.steps, 1), key=lambda pair: -pair[1].median_us)
+
+
 def profile(model: LayerResult) -> tuple[list[str], list[list[str]]]:
     whole = sum(step.median_us for step in model.steps)
     rows = [
@@ -77,6 +85,6 @@ def profile(model: LayerResult) -> tuple[list[str], list[list[str]]]:
             "" if step.share_of_peak is None else f"{step.share_of_peak:.0%}",
             *(step_name(step), step.summary),
         ]
-        for number, step in sorted(enumerate(model.steps, 1), key=lambda pair: -pair[1].median_us)
+        for number, step in slowest_steps(model)
     ]
     return [">Step", ">us", ">Share", ">Multiply-adds", ">Of peak", "Nodes", "Kernel"], rows
