@@ -2,10 +2,14 @@
 
 from dataclasses import dataclass, replace
 
+from mobilegemm.hardware.isa import Isa
 from mobilegemm.hardware.vector import FloatVector
 
 PANEL_VECTORS = 2
 """The width of a panel of packed B."""
+HALF_RUN = 192
+"""The most terms that a half float sums, before a float takes over."""
+_FEW_SUMS = 8
 
 
 def _chains(sums: int, vector: FloatVector, most: int) -> int:
@@ -40,11 +44,35 @@ class Tile(Sums):
     """Whether its multiply-adds must stay in order, lest the compiler load ahead and spill."""
     words: bool = False
     """Whether each element is a word of four bytes, as in a compiled model's integer products."""
+    pairs: bool = False
+    """Whether it multiplies in half floats, and so takes two terms in each step.
+
+    An element of A is then two halves. A panel's two vectors are a row of halves for each of those,
+    and both go to the same columns. All else is as with floats.
+    """
 
     @property
     def type(self) -> str:
         """Of its vectors, in C."""
-        return "vi" if self.words else "vf"
+        return "vh" if self.pairs else "vi" if self.words else "vf"
+
+    @property
+    def cast(self) -> str:
+        """From a vector of floats."""
+        return "" if self.type == "vf" else f"({self.type})"
+
+    def lane(self, step: int, vector: int) -> int:
+        """The one in a register of A that multiplies this vector of B."""
+        return 2 * step + vector % 2 if self.pairs else step
+
+    def sum(self, row: int, column: int, chain: int = 0) -> str:
+        if not self.pairs:
+            return super().sum(row, column, chain)
+        apart = self.rows * self.vectors <= _FEW_SUMS  # lest each term wait for the one before
+        return f"h{row}_{column if apart else column // 2 * 2}"
+
+    def half_sums(self, row: int, panel: int) -> list[str]:
+        return sorted({self.sum(row, 2 * panel), self.sum(row, 2 * panel + 1)})
 
     @property
     def panels(self) -> int:
@@ -84,15 +112,15 @@ def half_tiles(vector: FloatVector) -> list[Tile]:
     ]
 
 
-def half_compute_tiles(vector: FloatVector) -> list[Tile]:
-    """With half arithmetic a panel is one register. Each height gets a wide tile and one panel."""
-    tiles = []
-    for rows in range(1, vector.rows + 1):
-        for panels in (4 if 8 * rows <= vector.accumulators else 2, 1):
-            width = panels * PANEL_VECTORS * vector.lanes
-            name = f"f16_compute_gemm_{rows}x{width}"
-            tiles.append(Tile(name, rows, 1, panels * PANEL_VECTORS, width, halves=True))
-    return tiles
+def half_compute_tiles(isa: Isa) -> list[Tile]:
+    """A panel's sums take one register, so four rows are as good as eight are with floats."""
+    vector = isa.vector
+    return [
+        Tile(f"f16_compute_gemm_{rows}x{width}", rows, 1, panels * PANEL_VECTORS, width, pairs=True)
+        for rows in (range(1, 5) if isa.half else ())
+        for panels in (4 if 4 * rows <= vector.accumulators else 2, 1)
+        for width in [panels * PANEL_VECTORS * vector.lanes]
+    ]
 
 
 def dot_tiles(vector: FloatVector) -> list[Sums]:

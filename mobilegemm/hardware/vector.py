@@ -41,32 +41,17 @@ class FloatVector:
 
 @dataclass(frozen=True)
 class HalfVector:
-    """Arithmetic on eight half floats, for `templates/gemm/f16_compute_kernels.c.j2`."""
+    """Arithmetic on eight half floats, spelled as a `FloatVector`'s is."""
 
-    steps: int
-    """The halves of a row of A in one register."""
-    together: int
-    """The rows of a panel to load at once."""
-    row_type: str
-    load_row: str
     madd_lane: str
-    """Assembly, since 32-bit ARM's has no intrinsic."""
 
 
-HALF_A64 = HalfVector(
-    steps=8,
-    together=2,
-    row_type="uint16x8_t",
-    load_row="vld1q_u16",
-    madd_lane='__asm__ volatile("fmla %0.8h, %1.8h, %2.h[" #lane "]" : "+w"(sum) : "w"(w), "x"(x))',
-)
+HALF_A64 = HalfVector("vfmaq_laneq_f16(sum, a, b, lane)")
 
+# No intrinsic has this instruction.
 HALF_A32 = HalfVector(
-    steps=4,
-    together=1,
-    row_type="uint16x4_t",
-    load_row="vld1_u16",
-    madd_lane='__asm__ volatile("vmla.f16 %q0, %q1, %P2[" #lane "]" : "+w"(sum) : "w"(w), "x"(x))',
+    '__extension__({ __asm__("vmla.f16 %q0, %q1, %P2[%c3]" : "+w"(sum) : "w"(a), '
+    '"x"((lane) < 4 ? vget_low_f16(b) : vget_high_f16(b)), "i"((lane) & 3)); sum; })'
 )
 
 PORTABLE = FloatVector(registers=16, rows=4, accumulators=8)

@@ -30,7 +30,7 @@ def gemm(
 
 
 def half_arithmetic_error(x: NDArray[Any], weight: NDArray[Any]) -> NDArray[np.float64]:
-    """What a layer's error may gain as `x` and sums of up to 128 products round to halves."""
+    """What a layer's error may gain as `x` and short sums of products round to halves."""
     x, weight = np.abs(x.astype(np.float64)), np.abs(weight.astype(np.float64))
     with np.errstate(invalid="ignore"):
         rounding = x @ weight.T * 2**-11 * (4 + np.sqrt(min(x.shape[-1], 128)))

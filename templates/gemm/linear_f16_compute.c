@@ -5,18 +5,15 @@
 
 extern const mg_linear_class mg_linear_f16;
 
-static mg_linear_layout layout(int tier, ptrdiff_t depth) { return mg_linear_f16.layout(tier, depth); }
-
-static MG_SETUP bool could_overflow(const mg_linear *layer, ptrdiff_t depth) {
-  const mg_half *weights = layer->panels, largest = mg_to_half(MG_HALF_LARGEST_WEIGHT);
-  for (ptrdiff_t left = mg_round_up(layer->outputs, layout(layer->tier, depth).panel) * depth; left--;)
-    if ((weights[left] & 0x7FFF) > largest) return true;
-  return false;
-}
+static mg_linear_layout layout(int tier, ptrdiff_t depth) { return mg_linear_f16.layout(tier, depth + 1); }
 
 static MG_SETUP mg_status pack(mg_linear *layer, const float *weight, const mg_strides *strides, ptrdiff_t depth) {
   MG_TRY(mg_linear_f16.pack(layer, weight, strides, depth));
-  if (could_overflow(layer, depth)) layer->precision = &mg_linear_f16;
+  const ptrdiff_t panel = layout(layer->tier, depth).panel, count = mg_round_up(layer->outputs, panel) * depth;
+  mg_half *const weights = layer->panels, largest = mg_to_half(MG_HALF_LARGEST_WEIGHT);
+  for (ptrdiff_t n = 0; n < panel; n++) weights[count + n] = 0;
+  for (ptrdiff_t n = 0; n < count; n++)
+    if ((weights[n] & 0x7FFF) > largest) layer->precision = &mg_linear_f16;
   return MG_OK;
 }
 

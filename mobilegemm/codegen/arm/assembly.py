@@ -53,7 +53,9 @@ def _statement(
     pipelines: tuple[str, ...] = (),
 ) -> Statement:
     names = sorted({name for i in body for name in re.findall(r"%\w?\[(\w+)\]", i.text)})
-    constraints = {"x": work.spelling.lanes_constraint, "w": "w", "u": "w", "t": "w"}
+    spelling = work.spelling
+    lanes = spelling.half_lanes_constraint if work.tile.pairs else spelling.lanes_constraint
+    constraints = {"x": lanes, "w": "w", "u": "w", "t": "w"}
     sums = sorted({name for i in body for name in i.adds_to if "_" in name})
     vectors = [name for name in names if re.match(r"[xwut]\d", name) and name not in sums]
     return Statement(
@@ -101,6 +103,11 @@ def _is_neon(recipe: Recipe, isa: Isa) -> bool:
     return recipe.target.arch in SPELLINGS and "MG_HAS_NEON" in isa.features
 
 
+def _with_armv8_2(recipe: Recipe) -> tuple[str, ...]:
+    """The pipelines of cores that have the dot product and half arithmetic."""
+    return tuple(name for name in recipe.target.pipelines if name != "a53")
+
+
 def float_loops(recipe: Recipe, isa: Isa, tiles: Iterable[Tile]) -> dict[Tile, Loops]:
     if not _is_neon(recipe, isa) or recipe.options.toolchain == "tvm":
         return {}
@@ -116,7 +123,7 @@ def model_loops(recipe: Recipe, isa: Isa, tile: Tile, in_order: bool) -> Loops |
         return None
     if tile.halves:
         return half_loops(recipe, isa, [tile])[tile] if isa.vector.load_half else None
-    known = set(recipe.target.pipelines) - ({"a53"} if tile.words else set())
+    known = _with_armv8_2(recipe) if tile.words or tile.pairs else recipe.target.pipelines
     pipelines = tuple(name for name in RULES if in_order and name in known)
     return _loops(ByLane(tile, SPELLINGS[recipe.target.arch], dot=tile.words), pipelines)
 
@@ -129,10 +136,15 @@ def half_loops(recipe: Recipe, isa: Isa, tiles: Iterable[Tile]) -> dict[Tile, Lo
     return {t: _loops(ByLane(replace(t, halves=converts), spelling, dot=False), ()) for t in tiles}
 
 
+def pair_loops(recipe: Recipe, tiles: Iterable[Tile]) -> dict[Tile, Loops]:
+    works = (ByLane(tile, SPELLINGS[recipe.target.arch], dot=False) for tile in tiles)
+    return _by_tile(works, _with_armv8_2(recipe))
+
+
 def byte_loops(recipe: Recipe, isa: Isa, tiles: Iterable[Tile]) -> dict[Tile, Loops]:
     if not _is_neon(recipe, isa) or isa.int8_matrix:
         return {}
     spelling, pipelines = SPELLINGS[recipe.target.arch], recipe.target.pipelines
-    if isa.int8.madd_lane:  # the A53 has no dot product
-        return _by_tile((ByLane(t, spelling, dot=True) for t in tiles), set(pipelines) - {"a53"})
+    if isa.int8.madd_lane:
+        return _by_tile((ByLane(t, spelling, dot=True) for t in tiles), _with_armv8_2(recipe))
     return _by_tile((Widening(tile, spelling) for tile in tiles), pipelines)

@@ -1,4 +1,4 @@
-"""Tiles that multiply vectors of B by lanes of A: floats, and bytes with the dot product."""
+"""Tiles that multiply vectors of B by lanes of A: floats, halves, and bytes with `sdot`."""
 
 from dataclasses import dataclass
 from itertools import cycle, product
@@ -19,10 +19,15 @@ class ByLane:
     dot: bool
     steps: ClassVar[int] = 4
 
-    def _product(self, total: str, vector: str, lanes: str, lane: int) -> Instruction:
-        text = self.spelling.by_lane(self.dot, total, vector, lanes, lane)
+    def _product(self, total: str, register: str, vector: int, lanes: str, at: int) -> Instruction:
+        """`register` holds that vector of B, and element `at` of `lanes` multiplies it."""
+        operands = total, register, lanes, self.tile.lane(at, vector)
+        if self.tile.pairs:
+            text = self.spelling.by_half_lane(*operands)
+        else:
+            text = self.spelling.by_lane(self.dot, *operands)
         return Instruction(
-            text, Unit.VECTOR, (vector, lanes), adds_to=(total,), float_madd=not self.dot
+            text, Unit.VECTOR, (register, lanes), adds_to=(total,), float_madd=not self.dot
         )
 
     def _compact(self, rows_of_b: int) -> list[Instruction]:
@@ -38,7 +43,7 @@ class ByLane:
                     body += loads[turn + 1 : turn + 2]
                 step, vector = first + n // PANEL_VECTORS, panel * PANEL_VECTORS + n % PANEL_VECTORS
                 total = tile.sum(i, vector, step % tile.chains)
-                body.append(self._product(total, register, f"x{i}", step))
+                body.append(self._product(total, register, vector, f"x{i}", step))
         return [*body, BRANCH]
 
     def _compact_halves(self) -> list[Instruction]:
@@ -53,7 +58,7 @@ class ByLane:
                 body.append(Instruction(text, Unit.VECTOR, pair[1:], (register,)))
             for (n, register), i in product(enumerate(pair), range(tile.rows)):
                 total = tile.sum(i, panel * PANEL_VECTORS + n, step % tile.chains)
-                body.append(self._product(total, register, f"x{i}", step))
+                body.append(self._product(total, register, n, f"x{i}", step))
         return order(body, RULES["a55"])
 
     def compact(self) -> dict[int, list[Instruction]]:
@@ -72,7 +77,8 @@ class ByLane:
         a_registers = len(pieces) // halves if tile.rows <= 2 else tile.rows
         # A wide tile is through with each vector of B sooner, so it loads more of them ahead.
         wide = tile.vectors > PANEL_VECTORS
-        room = self.spelling.registers - tile.rows * tile.vectors - a_registers
+        sums = {tile.sum(row, vector) for row, vector in tile.products()}
+        room = self.spelling.registers - len(sums) - a_registers
         b_registers = cycle(f"w{n}" for n in range(8 if wide and room >= 8 else 4))
 
         trip: list[Fill | Instruction] = []
@@ -90,7 +96,9 @@ class ByLane:
                     trip.append(loads.of_a(lanes, rows))
                     filled += 1
                 total = tile.sum(row, vector, step % tile.chains)
-                trip.append(self._product(total, weights[vector], lanes, 2 * half + step % 2))
+                trip.append(
+                    self._product(total, weights[vector], vector, lanes, 2 * half + step % 2)
+                )
         return trip
 
     def trips(self, rules: Rules) -> list[Trip]:

@@ -47,6 +47,7 @@ class A64:
     loads_either_half = False
     lanes_constraint = "w"
     """For a vector whose lanes are multiplied one at a time."""
+    half_lanes_constraint = "x"
     neighbours: tuple[str, ...] = tuple(f"v{n}" for n in range(24, 32))
     """Registers for two loads to fill, several at a time. No constraint can ask for those."""
     byte_rows: tuple[tuple[str, ...], ...] = (("v20", "v21", "v22", "v23"),)
@@ -94,6 +95,9 @@ class A64:
         if dot:
             return f"sdot %[{total}].4s, {self.whole(vector)}.16b, %[{lanes}].4b[{lane}]"
         return f"fmla %[{total}].4s, {self.whole(vector)}.4s, %[{lanes}].s[{lane}]"
+
+    def by_half_lane(self, total: str, vector: str, lanes: str, lane: int) -> str:
+        return f"fmla %[{total}].8h, {self.whole(vector)}.8h, %[{lanes}].h[{lane}]"
 
     def widen_halves(self, low: str, high: str) -> list[str]:
         """Both from the eight half floats in `high`."""
@@ -172,6 +176,9 @@ class A32(A64):
     def by_lane(self, dot: bool, total: str, vector: str, lanes: str, lane: int) -> str:
         operands = f"%q[{total}], {self.whole(vector)}, {_half(lanes, lane // 2)}[{lane % 2}]"
         return f"{'vsdot.s8' if dot else 'vmla.f32'} {operands}"
+
+    def by_half_lane(self, total: str, vector: str, lanes: str, lane: int) -> str:
+        return f"vmla.f16 %q[{total}], {self.whole(vector)}, {_half(lanes, lane // 4)}[{lane % 4}]"
 
     def widen_halves(self, low: str, high: str) -> list[str]:
         return [f"vcvt.f32.f16 {to}, {_half(high, half)}" for half, to in enumerate((low, high))]

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from mobilegemm.codegen.arm.assembly import float_loops, half_loops
+from mobilegemm.codegen.arm.assembly import float_loops, half_loops, pair_loops
 from mobilegemm.codegen.byte_kernels import I8, add_byte_sources
 from mobilegemm.codegen.operation import Family, Operation
 from mobilegemm.codegen.precisions import (
@@ -14,7 +14,14 @@ from mobilegemm.codegen.precisions import (
 )
 from mobilegemm.codegen.sources import Sources
 from mobilegemm.hardware.isa import Isa
-from mobilegemm.hardware.tiles import Tile, dot_tiles, float_tiles, half_compute_tiles, half_tiles
+from mobilegemm.hardware.tiles import (
+    HALF_RUN,
+    Tile,
+    dot_tiles,
+    float_tiles,
+    half_compute_tiles,
+    half_tiles,
+)
 from mobilegemm.recipes.recipe import Recipe
 
 
@@ -44,8 +51,10 @@ def _half_kernels(recipe: Recipe, isa: Isa) -> dict[str, object]:
 
 
 def _half_compute_kernels(recipe: Recipe, isa: Isa) -> dict[str, object]:
+    tiles = half_compute_tiles(isa)
     with_floats = F16.symbol(F16.providers(recipe)[isa.name])
-    return {"half": isa.half, "tiles": half_compute_tiles(isa.vector), "with_floats": with_floats}
+    assembly = pair_loops(recipe, tiles)
+    return {"tiles": tiles, "assembly": assembly, "run": HALF_RUN, "with_floats": with_floats}
 
 
 def _add_sources(sources: Sources, recipe: Recipe) -> None:

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
-from mobilegemm.codegen.arm.assembly import Loops, byte_loops, float_loops
+from mobilegemm.codegen.arm.assembly import Loops, byte_loops, float_loops, pair_loops
 from mobilegemm.codegen.byte_kernels import I8
-from mobilegemm.codegen.ops.gemm import F32
+from mobilegemm.codegen.ops.gemm import F16_COMPUTE, F32
 from mobilegemm.hardware.byte_tiles import byte_tiles
 from mobilegemm.hardware.isa import Isa
-from mobilegemm.hardware.tiles import Tile, float_tiles
+from mobilegemm.hardware.tiles import Tile, float_tiles, half_compute_tiles
 from mobilegemm.measure.cases.gemm import Gemm, Linear
 from mobilegemm.measure.cases.qgemm import QLinear
 from mobilegemm.measure.verifying.case import Case, Suite
@@ -41,4 +41,15 @@ def _byte_checks(recipe: Recipe, isa: Isa) -> Iterator[Case]:
             yield layer.case(name, blocking=blocking)
 
 
-SUITES = [Suite(F32, _float_checks, ()), Suite(I8, _byte_checks, ())]
+def _half_checks(recipe: Recipe, isa: Isa) -> Iterator[Case]:
+    for tile, steps, name, blocking in _forced(pair_loops(recipe, half_compute_tiles(isa))):
+        for k in (4 * steps, 10 * steps + 7):
+            layer = Linear(tile.rows, 3 * tile.width, k, precision="f16-compute")
+            yield layer.case(name, blocking=blocking)
+
+
+SUITES = [
+    Suite(F32, _float_checks, ()),
+    Suite(I8, _byte_checks, ()),
+    Suite(F16_COMPUTE, _half_checks, ()),
+]

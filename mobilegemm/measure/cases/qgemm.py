@@ -188,9 +188,9 @@ def _half_checks(recipe: Recipe, isa: Isa) -> Iterator[Case]:
 
 
 def _half_compute_checks(recipe: Recipe, isa: Isa) -> Iterator[Case]:
-    """The depths reach past a run of half sums, and past a strip of narrowed rows."""
-    for tile in half_compute_tiles(isa.vector) if isa.half else ():
-        for n, k in ((tile.width, 171), (2 * tile.width + 1, 3)):
+    """The depths reach past a run of half sums, and end within a pair of terms."""
+    for tile in half_compute_tiles(isa):
+        for n, k in ((tile.width, 215), (2 * tile.width + 1, 3)):
             yield Linear(tile.rows, n, k, c="padded", precision="f16-compute").case(tile.name)
     yield Linear(8, 40, 130, bias=False, precision="f16-compute").case()
     yield Linear(5, 24, 1100, precision="f16-compute").case(blocking={"depth": 600})
