@@ -10,30 +10,30 @@ __version__ = "0.1.0"
 
 # The command line imports this package too, so NumPy waits until one of these is used.
 _HOMES = {
-    "GRU": "gru",
-    "Embedding": "embedding",
-    "LSTM": "lstm",
-    "Linear": "gemm",
-    "Model": "model",
-    "QLinear": "qgemm",
-    "ScaleRequant": "qgemm",
-    "ShiftRequant": "qgemm",
-    "Tensor": "opencl.tensor",
-    "asarray": "places",
+    "GRU": "runtime.gru",
+    "Embedding": "runtime.embedding",
+    "LSTM": "runtime.lstm",
+    "Linear": "runtime.gemm",
+    "Model": "runtime.model",
+    "QLinear": "runtime.qgemm",
+    "ScaleRequant": "runtime.qgemm",
+    "ShiftRequant": "runtime.qgemm",
+    "Tensor": "runtime.opencl.tensor",
+    "asarray": "runtime.places",
     "compile": "compiling",
-    "full": "places",
-    "elementwise": "elementwise",
-    "gemm": "gemm",
-    "isa": "public",
-    "load": "public",
-    "qgemm": "qgemm",
-    "set_num_threads": "public",
-    "tuned_threads": "public",
+    "full": "runtime.places",
+    "elementwise": "runtime.elementwise",
+    "gemm": "runtime.gemm",
+    "isa": "runtime.public",
+    "load": "runtime.public",
+    "qgemm": "runtime.qgemm",
+    "set_num_threads": "runtime.public",
+    "tuned_threads": "runtime.public",
 }
 __all__ = list(_HOMES)
 
 if TYPE_CHECKING:
-    from mobilegemm.runtime.compiling import compile as compile
+    from mobilegemm.compiling import compile as compile
     from mobilegemm.runtime.elementwise import elementwise as elementwise
     from mobilegemm.runtime.embedding import Embedding as Embedding
     from mobilegemm.runtime.gemm import Linear as Linear
@@ -57,7 +57,7 @@ if TYPE_CHECKING:
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"mobilegemm has no attribute {name!r}")
-    value = globals()[name] = getattr(import_module(f"mobilegemm.runtime.{_HOMES[name]}"), name)
+    value = globals()[name] = getattr(import_module(f"mobilegemm.{_HOMES[name]}"), name)
     return value
 
 

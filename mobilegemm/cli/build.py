@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from mobilegemm.cli.options import build_options, output_option, target_option
+from mobilegemm.cli.options import build_options, check_options, output_option, target_option
 from mobilegemm.cli.output import track
 
 if TYPE_CHECKING:
@@ -24,6 +24,7 @@ def _report_removed(output: Path, paths: list[str]) -> None:
 @click.command()
 @target_option(required=True)
 @output_option("generated")
+@check_options
 @partial(build_options, writes=True)
 def generate(targets: list[Target], output: Path, options: Options) -> None:
     """Write the library's C sources, with a CMakeLists.txt."""
@@ -40,6 +41,7 @@ def generate(targets: list[Target], output: Path, options: Options) -> None:
 @click.command()
 @target_option(required=True)
 @output_option("build")
+@check_options
 @partial(build_options, writes=True)
 def build(targets: list[Target], output: Path, options: Options) -> None:
     """Build the shared and static libraries, with their header."""

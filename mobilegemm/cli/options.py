@@ -170,8 +170,16 @@ def check_options(command: Command) -> Command:
     data = click.option(
         "--data",
         type=click.Path(path_type=Path),
-        metavar="FILE.npz",
-        help="A model's inputs, each with a first axis of calls. The default is drawn ones.",
+        metavar="FILE",
+        help="A .npz file of a model's inputs, each with a first axis of calls, or a WAV file. "
+        "The default is drawn ones.",
+    )
+    max_error = click.option(
+        "--max-error",
+        type=float,
+        metavar="E",
+        help="Give each layer the precision that is fastest while, on --data, no output differs "
+        "from float32 by more than this share of its largest value.",
     )
     frames = click.option(
         "--frames",
@@ -179,7 +187,7 @@ def check_options(command: Command) -> Command:
         metavar="N",
         help="How many calls of a model to check, with its states carried.",
     )
-    return _decorated(command, [data, frames])
+    return _decorated(command, [data, frames, max_error])
 
 
 def build_options(command: Command, writes: bool = False, needs_sources: bool = False) -> Command:
@@ -193,16 +201,22 @@ def build_options(command: Command, writes: bool = False, needs_sources: bool = 
         from mobilegemm.recipes.recipe import Options
         from mobilegemm.toolchain.cache import in_use
 
-        names = [*_BUILD_OPTIONS, "aar", "backend", "data", "frames", "profile"]
+        names = [*_BUILD_OPTIONS, "aar", "backend", "data", "frames", "max_error", "profile"]
         fields = {name: values.pop(name) for name in names if name in values} | _sources(values)
         fields["opencl"] |= fields.get("backend") == "opencl"
         for name in ("data", "frames", "profile"):
             if fields.get(name) and not fields["models"]:
                 raise click.UsageError(f"--{name} needs a model")
+        if fields.get("max_error") is not None and not fields["data"]:
+            raise click.UsageError("--max-error needs a model and --data, to measure the error on")
         options = Options(**fields)
         read_models(options)
         _explain_unused(options, values["targets"])
         with in_use():
+            if options.max_error is not None or (writes and options.models):
+                from mobilegemm.cli.precision import settled
+
+                options = settled(options, writes)
             return command(options=options, **values)
 
     options = [*MODEL_OPTIONS.values(), *_BUILD_OPTIONS.values(), _aar_option(hidden=not writes)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -68,6 +69,32 @@ def _explained(
         yield result
 
 
+def _print_errors(model: ModelCheck, allowed: float | None) -> bool:
+    """Says whether they are beyond what is allowed."""
+    from mobilegemm.cli.precision import error_sentence
+    from mobilegemm.measure.model.data import Calls
+
+    name, calls = model.signature.name, Calls(model.frames, model.source)
+    other = "onnxruntime" + " in float32" * model.is_lowered
+    click.echo(error_sentence(name, calls, other, model.errors))
+    if model.spreads:
+        outputs = (port for port in model.signature.outputs if model.scales[port])
+        shares = ", ".join(
+            f"{x.name} {model.allowed(x).most / model.scales[x]:.1e}" for x in outputs
+        )
+        against = "the same precisions in NumPy" if model.is_lowered else "that"
+        click.echo(
+            printable(
+                f"Since roundings can go either way, it may differ from {against} by: {shares}"
+            )
+        )
+    # onnxruntime's floats are not quite our own, which the error is a distance from.
+    most = math.inf if allowed is None or not model.is_lowered else allowed + model.oracle.tolerance
+    if beyond := max(model.errors.values()) > most:
+        click.echo(printable(f"{name} FAILED: that is more than --max-error {allowed:g}"))
+    return beyond
+
+
 @click.command()
 @target_option(required=False)
 @device_option
@@ -99,13 +126,6 @@ def verify(targets: list[Target], devices: tuple[str, ...], options: Options) ->
 
     runs = Runs(work, _show)
     runs.start(devices, targets, options)
-    for model in (model for model in models if model.errors):
-        errors = ", ".join(f"{name} {error:.1e}" for name, error in model.errors.items())
-        source = options.data or "drawn inputs"
-        click.echo(
-            printable(
-                f"{model.signature.name}, over {len(model.frames)} calls on {source}, differs from "
-                f"onnxruntime by at most this share of each output's largest value: {errors}"
-            )
-        )
-    runs.conclude(sum(len(tier.failures) for run in runs.runs for tier in run.results), "cases")
+    beyond = sum(_print_errors(model, options.max_error) for model in models if model.errors)
+    failures = sum(len(tier.failures) for run in runs.runs for tier in run.results)
+    runs.conclude(failures + beyond, "cases")

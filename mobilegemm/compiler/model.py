@@ -28,6 +28,7 @@ from mobilegemm.compiler.passes.order import outputs_last
 from mobilegemm.compiler.passes.place import place_copies
 from mobilegemm.compiler.passes.precision import Layer, lower_precision
 from mobilegemm.compiler.passes.states import order_updates, split_states
+from mobilegemm.compiler.passes.switches import with_switches
 from mobilegemm.compiler.streaming.rewrite import stream
 from mobilegemm.compiler.streaming.spectra import with_samples
 from mobilegemm.compiler.tiling import Machine
@@ -114,6 +115,7 @@ def _read(file: ModelFile) -> Model:
         }
         graph = with_samples(graph, file.stft) if file.stft else graph
         graph, layers = lower_precision(hoist(graph), file.precision_of)
+        graph = with_switches(graph, file.switches) if file.switches else graph
     except (UnsupportedError, LimitError) as error:
         raise ModelError(file, str(error).splitlines()) from None
     for rewrite in PASSES:

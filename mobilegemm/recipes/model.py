@@ -4,7 +4,8 @@ import hashlib
 import operator
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
@@ -49,6 +50,8 @@ class ModelFile:
     """Of its layers' weights. The default is f32."""
     precisions: Mapping[str, Precision] = field(default_factory=dict)
     """Of those that differ from that, by their nodes' names."""
+    switches: tuple[tuple[str, Precision], ...] = ()
+    """Layers with a precision that each call turns on or off, for a search among them."""
 
     def __post_init__(self) -> None:
         # A file's name need not be valid Unicode, but the results that quote it must be.
@@ -79,7 +82,15 @@ class ModelFile:
         """Everything but the file's content, as text that tells any two apart."""
         constants = {key: (x.dtype.str, x.shape, x.tobytes()) for key, x in self.constants.items()}
         ports = (self.shapes, constants, dict(self.states), self.stream, self.stft)
-        return repr((self.name, *ports, self.precision or "f32", dict(self.precisions)))
+        return repr(
+            (self.name, *ports, self.precision or "f32", dict(self.precisions), self.switches)
+        )
+
+    @cached_property
+    def in_float32(self) -> "ModelFile":
+        """With no precision asked for."""
+        asked = self.precisions or self.precision not in (None, "f32")
+        return replace(self, precision=None, precisions={}) if asked else self
 
     def precision_of(self, node: str) -> Precision:
         return self.precisions.get(node, self.precision or "f32")

@@ -33,6 +33,8 @@ class Options:
     data: Path | None = None
     frames: int | None = None
     """With `data`, what a model is checked on."""
+    max_error: float | None = None
+    """What the models' precisions are chosen to keep within, on that data."""
     precision: Precision = "f32"
     tuning: Tuning = field(default_factory=Tuning)
 

@@ -199,7 +199,8 @@ class Model(Forwarder):
 
     `model(*inputs, out=None)` gives one array or a tuple, and `model.run(inputs)` goes from a dict
     to a dict. `inputs`, `outputs` and `states` list the names, shapes and types. `delay`
-    is how many frames or samples the first output that lags does so by.
+    is how many frames or samples the first output that lags does so by. If `compile` was given
+    data, `errors` has each output's against float32, and `precisions` has each layer's.
     """
 
     run: Callable[[Mapping[str, Array]], dict[str, Array]]
@@ -212,6 +213,8 @@ class Model(Forwarder):
         self.name: str = about["name"]
         self.inputs, self.outputs, self.states = instance.inputs, instance.outputs, instance.states
         self.delay = next((port.delay for port in self.outputs if port.delay), 0)
+        self.errors: dict[str, float] = {}
+        self.precisions: dict[str, str] = {}
         calls = (
             instance.bind("model", "call_model", instance.by_position),
             instance.bind("run", "run_model", instance.by_name),

@@ -9,6 +9,7 @@ from support import cli
 
 import mobilegemm as mg
 from mobilegemm.codegen.model.interface import library_interface
+from mobilegemm.compiler.frontends.onnx.node import LOWERINGS
 from mobilegemm.compiler.interpret import run_graph
 from mobilegemm.compiler.model import read_model
 from mobilegemm.devices.local import Host
@@ -100,3 +101,7 @@ def refusal(path, *options):
     result = cli("build", path, *options, "--target", "host", "-o", path.parent / "out", status=2)
     assert not (path.parent / "out").exists()
     return result.stderr
+
+
+def sabotage(monkeypatch, operator, run):
+    monkeypatch.setitem(LOWERINGS, operator, LOWERINGS[operator]._replace(run=run))

@@ -10,7 +10,7 @@ import pytest
 from support import cli, normal, quick_host
 
 import mobilegemm as mg
-from compiler.running import refusal
+from compiler.running import refusal, sabotage
 from compiler.sketch import TAGGER_STATES, Sketch, dense_model, tagger
 from mobilegemm.compiler.frontends.onnx.node import LOWERINGS
 from mobilegemm.recipes.tuning import read_tuning
@@ -60,10 +60,6 @@ def test_verify_reports_each_outputs_error(model):
     report = cli("verify", *model, "--frames", 300).stdout
     assert "over 300 calls on drawn inputs" in report
     assert 0 < float(re.search(r"scores (\S+)", report)[1]) < 1e-5
-
-
-def sabotage(monkeypatch, operator, run):
-    monkeypatch.setitem(LOWERINGS, operator, LOWERINGS[operator]._replace(run=run))
 
 
 def test_verify_catches_an_importer_that_drops_a_transpose(tmp_path, monkeypatch):

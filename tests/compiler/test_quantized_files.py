@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from onnxruntime import quantization as q
-from support import cli, normal
+from support import cli, normal, quick_host
 
 from compiler.running import assert_close, interpreted, on_every_tier, on_onnxruntime
 from compiler.sketch import Sketch
@@ -71,11 +71,14 @@ def test_every_tier_matches_onnxruntime(need, tmp_path, form, abi):
 
 
 def test_products_of_dequantized_operands_are_on_integers(tmp_path):
-    nests = read_model(quantized(tmp_path, "QDQ")[0]).graph.nests
-    floats = [x for x in nests if x.fold and x.is_product and not x.fold.term.integer]
-    assert 0 < len(floats) <= 3  # the LSTM's, which this form leaves in floats
+    model = read_model(quantized(tmp_path, "QDQ")[0])
+    assert len(model.layers) == 1  # the LSTM, which this form leaves in floats
+    assert sum(nest.sums_bytes for nest in model.graph.nests) >= 4
 
 
 def test_verify_passes_a_quantized_file(tmp_path):
     file, _ = quantized(tmp_path, "QOperator")
-    assert "passed" in cli("verify", file.path, "--target", "host", "--frames", 20).stdout
+    assert (
+        "passed"
+        in cli("verify", file.path, "--target", quick_host(tmp_path), "--frames", 20).stdout
+    )

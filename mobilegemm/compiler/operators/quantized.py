@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 
 from mobilegemm.compiler.builder import Builder
 from mobilegemm.compiler.expression import Expr, as_float, as_integer, call, equal, where
+from mobilegemm.compiler.functions import NEAREST_LIMIT
 from mobilegemm.compiler.operators import products, windows
 from mobilegemm.compiler.operators.elementwise import clamp
 from mobilegemm.compiler.operators.movement import broadcast, pad, pick, reshape
@@ -46,7 +47,9 @@ def requantize(b: Builder, sums: Value, factor: Value, zero: Value, dtype: DType
 def _nearest(steps: Expr, zero: Expr, dtype: Any) -> Expr:
     held = np.iinfo(dtype)
     span = held.max - held.min
-    return clamp(as_integer(call("round", clamp(steps, -span, span))) + zero, held.min, held.max)
+    near = clamp(steps, -span, span)
+    whole = call("nearest", near) if span < NEAREST_LIMIT else as_integer(call("round", near))
+    return clamp(whole + zero, held.min, held.max)
 
 
 def dequantize(b: Builder, x: Value, scale: Value, zero: Value) -> Value:

@@ -11,11 +11,14 @@ import numpy as np
 
 from mobilegemm.codegen.model.interface import Port, Signature, library_interface
 from mobilegemm.codegen.model.program import arithmetic_of
+from mobilegemm.compiler.graph import Graph
 from mobilegemm.compiler.model import read_model
 from mobilegemm.compiler.sizes import evaluated, fixed
 from mobilegemm.measure.jobs.job import Job, Pointer
-from mobilegemm.measure.model.data import drawn_frames, given_frames, sizes_of
-from mobilegemm.measure.model.expected import calls_in_file, expected_outputs
+from mobilegemm.measure.model.data import calls_of, sizes_of
+from mobilegemm.measure.model.expected import expected_outputs
+from mobilegemm.measure.model.interpreted import Spread, interpreted, largest, spreads
+from mobilegemm.measure.model.loss import distance, is_lowered, share
 from mobilegemm.measure.model.oracle import Frame, Oracle
 from mobilegemm.measure.verifying.case import Case
 from mobilegemm.recipes.model import ModelFile
@@ -23,27 +26,26 @@ from mobilegemm.recipes.recipe import Options
 from mobilegemm.reference.expected import Expected
 from mobilegemm.user_input.arguments import Array
 
-_USUAL_FRAMES, _FRAMES_WITHOUT_STATE, _SIZES_DRAWN = 100, 3, 24
 _FILLERS: dict[str, Any] = {"f": np.nan, "b": False}
 _MOST_BUFFERS = 900
-_USUAL_WORK = 60_000_000
-"""Multiply-adds in the frames drawn by default, which an emulator does in a few seconds."""
-
-
-def largest(values: Array) -> float:
-    """The largest size among those that are finite."""
-    sizes = np.abs(values.astype(np.float64))
-    return float(sizes[np.isfinite(sizes)].max(initial=0))
+_SPREADS = 3
+"""A result may be off by so many times what the roundings near ties were seen to change."""
+_ByCall = dict[int, Array]
 
 
 @dataclass
 class ModelCheck:
-    """Some frames of one model, with what onnxruntime makes of them."""
+    """Some frames of one model, with what onnxruntime makes of them.
+
+    Below float32, the library must give what NumPy makes of the lowered model instead. That in turn
+    counts only if the same model in float32 gives what onnxruntime does.
+    """
 
     file: ModelFile
     signature: Signature
     oracle: Oracle
     frames: list[Frame]
+    source: str = "drawn inputs"
     errors: dict[str, float] = field(default_factory=dict)
     """The largest that any job has met in each output, as a share of its largest value."""
     wrong: set[str] = field(default_factory=set)
@@ -52,36 +54,74 @@ class ModelCheck:
     """The earliest frame in which a job met a wrong output."""
 
     def __post_init__(self) -> None:
-        self._expected = expected_outputs(self.file, self.signature, self.oracle, self.frames)
-        self._scales = {
-            name: max((largest(x[name]) for x in self._expected if name in x), default=0)
-            for name in self.oracle.outputs
+        results = expected_outputs(self.file, self.signature, self.oracle, self.frames)
+        self._ports = [*self.signature.outputs]
+        self._ports += [port for port in self.signature.states if port.name in self.file.states]
+        self._original = {
+            port: {call: x[name] for call, x in enumerate(results) if name in x}
+            for port in self._ports
+            for name in [self.file.states[port.name] if port.kind == "state" else port.name]
+        }
+        self.scales = {
+            port: max(map(largest, each.values()), default=0)
+            for port, each in self._original.items()
+        }
+        self._expected, self.is_lowered = self._original, is_lowered(self.file)
+        plain = read_model(self.file.in_float32 if self.is_lowered else self.file).graph
+        self.spreads = spreads(plain, self.frames)
+        if self.is_lowered and not any(
+            itertools.starmap(self._problem, self._interpreted(plain).items())
+        ):
+            graph = read_model(self.file).graph
+            self._expected, self.spreads = self._interpreted(graph), spreads(graph, self.frames)
+
+    def _interpreted(self, graph: Graph) -> dict[Port, _ByCall]:
+        results = interpreted(graph, self.frames)
+        return {
+            port: {call: results[call][port.name] for call in calls if port.name in results[call]}
+            for port, calls in self._original.items()
         }
 
-    def _compare(self, port: Port, call: int, name: str, actual: Array) -> str | None:
-        """With the file's output of this name."""
-        if name not in self._expected[call]:
-            return None
-        expected, scale = self._expected[call][name], self._scales[name] * (port.dtype.kind == "f")
-        wanted = Expected(expected.astype(np.float64), self.oracle.tolerance * scale)
-        if problem := wanted.mismatch(actual.astype(np.float64)):
-            self.wrong.add(port.name)
-            self.first_wrong = min(call, call if self.first_wrong is None else self.first_wrong)
-            return f"{port.kind} {port.name!r} in call {call + 1}: {problem}"
-        if scale and port.kind == "output":
-            with np.errstate(invalid="ignore"):
-                error = largest(actual - wanted.values) / scale
-            self.errors[port.name] = max(error, self.errors.get(port.name, 0))
+    def allowed(self, port: Port) -> Spread:
+        """How far this output or state may be from what is expected."""
+        rounding = self.oracle.tolerance * self.scales[port] * (port.dtype.kind == "f")
+        return Spread(*(rounding + _SPREADS * x for x in self.spreads.get(port.name, (0, 0))))
+
+    def _problem(self, port: Port, actual: _ByCall) -> tuple[int, str] | None:
+        """The first call that is wrong, and how."""
+        allowed, expected = self.allowed(port), self._expected[port]
+        pairs = {
+            n: (x.astype(float), expected[n].astype(float))
+            for n, x in actual.items()
+            if n in expected
+        }
+        for call, (given, wanted) in pairs.items():
+            if problem := Expected(wanted, allowed.most).mismatch(given):
+                return call, f"in call {call + 1}: {problem}"
+        # Roundings move a few values far, so a fault that moves them all a little could hide.
+        if port.name in self.spreads and pairs and len(pairs) == len(expected):
+            usual = Spread.of(pairs.values()).usual
+            if usual > allowed.usual:
+                return 0, f"is off by {usual:.2g} on average, and may be by {allowed.usual:.2g}"
         return None
 
-    def _read(
-        self, port: Port, name: str, shapes: Mapping[int, Sequence[int]], reply: bytes
-    ) -> str | None:
+    def _read(self, port: Port, shapes: Mapping[int, Sequence[int]], reply: bytes) -> str | None:
         """The reply holds some calls' results, one after another."""
         ends = list(itertools.accumulate(map(math.prod, shapes.values())))
         parts = zip(shapes.items(), np.split(np.frombuffer(reply, port.dtype), ends), strict=False)
-        problems = (self._compare(port, call, name, x.reshape(shape)) for (call, shape), x in parts)
-        return next(filter(None, problems), None)
+        actual = {call: x.reshape(shape) for (call, shape), x in parts}
+        if problem := self._problem(port, actual):
+            call, words = problem
+            self.wrong.add(port.name)
+            self.first_wrong = min(call, call if self.first_wrong is None else self.first_wrong)
+            return f"{port.kind} {port.name!r} {words}"
+        is_exact = port.dtype.kind != "f" and not (self.spreads or self.is_lowered)
+        if port.kind == "output" and self.scales[port] and not is_exact:
+            original = self._original[port]
+            apart = (distance(x, original[call]) for call, x in actual.items() if call in original)
+            error = share(max(apart, default=0), self.scales[port])
+            self.errors[port.name] = max(error, self.errors.get(port.name, 0))
+        return None
 
     def _places(self, call: int) -> list[int]:
         sizes = zip(self.signature.sizes, sizes_of(self.signature, self.frames[call]), strict=True)
@@ -112,7 +152,7 @@ class ModelCheck:
                 for p, x in buffers.items()
             }
         for port in ports.outputs:
-            job.read(buffers[port], partial(self._read, port, port.name, shapes[port]))
+            job.read(buffers[port], partial(self._read, port, shapes[port]))
 
     def _script(
         self, count: int, prepare: Callable[[Job, Pointer], None], job: Job, _: object
@@ -129,11 +169,11 @@ class ModelCheck:
             [[call] for call in calls[:: 1 if ports.states else -1]] if apart else [list(calls)]
         ):
             self._add_calls(job, model, group)
-        for port in (port for port in ports.states if port.name in self.file.states):
-            size, source = port.size * port.dtype.itemsize, self.file.states[port.name]
+        for port in (port for port in self._ports if port.kind == "state"):
+            size = port.size * port.dtype.itemsize
             values = job.buffer(bytes(size))
             job.call("mg_model_get_state", model=model, state=port.number, values=values, size=size)
-            job.read(values, partial(self._read, port, source, {count - 1: fixed(port.shape)}))
+            job.read(values, partial(self._read, port, {count - 1: fixed(port.shape)}))
         job.operations *= count
         prepare(job, model)
 
@@ -149,30 +189,10 @@ class ModelCheck:
         return Case(self.signature.name, script, operations=work, arithmetic=kind)
 
 
-def _frames_to_draw(file: ModelFile, signature: Signature) -> int:
-    affordable = _USUAL_WORK // (signature.multiply_adds + 1)
-    if file.stream:
-        # A window must fill before anything can be checked,
-        # and a signal can't outlast the file's input.
-        return calls_in_file(file) + (0 if read_model(file).offline else _FRAMES_WITHOUT_STATE)
-    if signature.states:
-        return max(min(_USUAL_FRAMES, affordable), _FRAMES_WITHOUT_STATE)
-    if signature.sizes:
-        return max(min(_SIZES_DRAWN, 4 * affordable), _FRAMES_WITHOUT_STATE + 2)
-    return max(min(_FRAMES_WITHOUT_STATE, affordable), 1)
-
-
 def model_checks(options: Options) -> Sequence[ModelCheck]:
     """On the user's data if there is any."""
-    signatures, checks = library_interface(options.models).models, []
-    names = list(dict.fromkeys(port.name for each in signatures for port in each.inputs))
-    for file, signature in zip(options.models, signatures, strict=True):
-        oracle = Oracle(file, read_model(file).input_shapes)
-        if options.data:
-            frames = given_frames(options.data, signature, names)[: options.frames]
-        else:
-            frames = drawn_frames(
-                file, signature, oracle, options.frames or _frames_to_draw(file, signature)
-            )
-        checks.append(ModelCheck(file, signature, oracle, frames))
-    return checks
+    oracles = {file: Oracle(file, read_model(file).input_shapes) for file in options.models}
+    each = zip(
+        oracles, library_interface(options.models).models, calls_of(options, oracles), strict=True
+    )
+    return [ModelCheck(file, ports, oracles[file], *calls) for file, ports, calls in each]

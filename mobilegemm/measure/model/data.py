@@ -2,21 +2,41 @@
 
 import zipfile
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from mobilegemm.codegen.model.interface import Port, Signature
+from mobilegemm.codegen.model.interface import Port, Signature, library_interface
+from mobilegemm.compiler.model import read_model
 from mobilegemm.compiler.sizes import evaluated, varies
 from mobilegemm.errors import InputError
 from mobilegemm.measure.model.expected import calls_in_file, expected_outputs
+from mobilegemm.measure.model.interpreted import interpreted
 from mobilegemm.measure.model.oracle import Frame, Oracle, OracleError
+from mobilegemm.measure.model.sound import read_sound
 from mobilegemm.recipes.model import ModelFile
+from mobilegemm.recipes.recipe import Options
 from mobilegemm.user_input.arguments import Array
 
 MOST_DATA_BYTES = 1 << 30
 _ID_BOUNDS = [2**power for power in range(20, 0, -1)]
+_USUAL_FRAMES, _FRAMES_WITHOUT_STATE, _SIZES_DRAWN = 100, 3, 24
+_USUAL_WORK = 60_000_000
+"""Multiply-adds in the frames drawn by default, which an emulator does in a few seconds."""
+
+Data = Path | Mapping[str, ArrayLike]
+"""A WAV file, or arrays that each have a first axis of calls, or a .npz file of those."""
+
+
+class Calls(NamedTuple):
+    frames: list[Frame]
+    source: str
+
+    def __str__(self) -> str:
+        return f"{len(self.frames):,} call{'s' * (len(self.frames) != 1)} on {self.source}"
 
 
 def _id_bound(accepts: Callable[[Frame], bool], port: Port, plain: Frame) -> int:
@@ -36,23 +56,23 @@ def _drawn_sizes(signature: Signature, count: int, rng: np.random.Generator) -> 
     return [*ends, *([int(rng.integers(n)) for n in lengths] for _ in range(count))][:count]
 
 
-def drawn_frames(file: ModelFile, signature: Signature, oracle: Oracle, count: int) -> list[Frame]:
+def _drawn_frames(
+    file: ModelFile, signature: Signature, oracle: Oracle | None, count: int
+) -> list[Frame]:
     """Floats are standard normal. Masks are mostly 1, and start with 1."""
     rng, ports = np.random.default_rng(0), signature.inputs
-    # An id may be a place along a run-time size, so it must suit the smallest.
-    plain = {
-        p.name: np.zeros(
-            [max(evaluated(n, [0] * len(signature.sizes)), 1) for n in p.shape], p.dtype
-        )
-        for p in ports
-    }
+    # An id may be a place along a run-time size, so it must suit the smallest but 0.
+    least = [int(size.allowed.start == 0) for size in signature.sizes]
+    plain = {p.name: np.zeros([evaluated(n, least) for n in p.shape], p.dtype) for p in ports}
 
     def accepts(frame: Frame) -> bool:
         try:
-            expected_outputs(
-                file, signature, oracle, [frame] * (calls_in_file(file) if file.stream else 1)
-            )
-        except OracleError:
+            if oracle:
+                calls = calls_in_file(file) if file.stream else 1
+                expected_outputs(file, signature, oracle, [frame] * calls)
+            else:
+                interpreted(read_model(file).graph, [frame])
+        except (OracleError, IndexError):
             return False
         return True
 
@@ -96,38 +116,39 @@ def read_data(path: Path) -> dict[str, Array]:
     except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, MemoryError) as error:
         raise InputError(
             f"{path} is not a whole .npz file of plain arrays ({error}); "
-            "save it with np.savez(path, **inputs)"
+            "save it with np.savez(path, **inputs), or name a sound .wav"
         ) from None
 
 
-def _checked(path: Path, port: Port, array: Array) -> Array:
+def _checked(source: str, port: Port, array: Array) -> Array:
     sizes = zip(array.shape[1:], port.shape, strict=False)
     suits = array.ndim == len(port.shape) + 1 and all(
         varies(want) or have == want for have, want in sizes
     )
     if not suits or not len(array):
         wanted = ", ".join(["calls", *map(str, port.shape)])
-        raise InputError(f"{path}: {port.name!r} has shape {array.shape}, but must be ({wanted})")
+        raise InputError(f"{source}: {port.name!r} has shape {array.shape}, but must be ({wanted})")
     if array.dtype.kind not in "biuf":
-        raise InputError(f"{path}: {port.name!r} is {array.dtype}, but must be {port.dtype.name}")
+        raise InputError(f"{source}: {port.name!r} is {array.dtype}, but must be {port.dtype.name}")
     with np.errstate(all="ignore"):
         typed = array.astype(port.dtype)
     if not np.isfinite(array).all() or not np.isfinite(typed).all():
-        raise InputError(f"{path}: {port.name!r} holds NaN or infinity")
+        raise InputError(f"{source}: {port.name!r} holds NaN or infinity")
     if port.dtype.kind != "f" and (typed != array).any():
-        raise InputError(f"{path}: {port.name!r} holds values that aren't {port.dtype.name}")
+        raise InputError(f"{source}: {port.name!r} holds values that aren't {port.dtype.name}")
     return typed
 
 
-def given_frames(path: Path, signature: Signature, every_name: Sequence[str]) -> list[Frame]:
-    """Each array has a first axis of calls. `every_name` has the inputs of all the models."""
-    data, ports = read_data(path), signature.inputs
+def _frames(
+    source: str, data: Mapping[str, Array], signature: Signature, every_name: Sequence[str]
+) -> list[Frame]:
+    ports = signature.inputs
     if set(data) - set(every_name) or {port.name for port in ports} - set(data):
-        raise InputError(f"{path} holds {list(data)}, but the inputs are {list(every_name)}")
-    arrays = {port.name: _checked(path, port, data[port.name]) for port in ports}
+        raise InputError(f"{source} holds {list(data)}, but the inputs are {list(every_name)}")
+    arrays = {port.name: _checked(source, port, data[port.name]) for port in ports}
     counts = {name: len(array) for name, array in arrays.items()}
     if len(set(counts.values())) > 1:
-        raise InputError(f"{path}: its arrays have different numbers of calls: {counts}")
+        raise InputError(f"{source}: its arrays have different numbers of calls: {counts}")
     calls = range(max(counts.values(), default=1))
     frames = [{name: array[call, ...] for name, array in arrays.items()} for call in calls]
     given = dict(
@@ -135,5 +156,51 @@ def given_frames(path: Path, signature: Signature, every_name: Sequence[str]) ->
     )
     fit = all(frames[0][p.name].shape == tuple(given.get(n, n) for n in p.shape) for p in ports)
     if not fit or any(given[size.value] not in size.allowed for size in signature.sizes):
-        raise InputError(f"{path}: its sizes must be {'; '.join(signature.size_comments)}")
+        raise InputError(f"{source}: its sizes must be {'; '.join(signature.size_comments)}")
     return frames
+
+
+def _as_array(name: str, values: ArrayLike) -> Array:
+    try:
+        return np.asarray(values)
+    except ValueError:
+        raise InputError(f"the data: the calls of {name!r} must all have one shape") from None
+
+
+def given_calls(data: Data, signature: Signature, every_name: Sequence[str]) -> Calls:
+    """`every_name` has the inputs of all the models."""
+    if not isinstance(data, Path):
+        arrays, source = {name: _as_array(name, x) for name, x in data.items()}, "the data"
+    elif data.suffix.lower() in (".wav", ".wave"):
+        arrays, source = read_sound(data, signature)
+    else:
+        arrays, source = read_data(data), str(data)
+    return Calls(_frames(source, arrays, signature, every_name), source)
+
+
+def _frames_to_draw(file: ModelFile, signature: Signature) -> int:
+    affordable = _USUAL_WORK // (signature.multiply_adds + 1)
+    if file.stream:
+        # A window must fill before anything can be checked,
+        # and a signal can't outlast the file's input.
+        return calls_in_file(file) + (0 if read_model(file).offline else _FRAMES_WITHOUT_STATE)
+    if signature.states:
+        return max(min(_USUAL_FRAMES, affordable), _FRAMES_WITHOUT_STATE)
+    if signature.sizes:
+        return max(min(_SIZES_DRAWN, 4 * affordable), _FRAMES_WITHOUT_STATE + 2)
+    return max(min(_FRAMES_WITHOUT_STATE, affordable), 1)
+
+
+def calls_of(options: Options, oracles: Mapping[ModelFile, Oracle] | None = None) -> list[Calls]:
+    """For each model, the user's or else drawn ones. An oracle says what ids it takes."""
+    signatures, found = library_interface(options.models).models, []
+    names = list(dict.fromkeys(port.name for each in signatures for port in each.inputs))
+    for file, signature in zip(options.models, signatures, strict=True):
+        if options.data:
+            frames, source = given_calls(options.data, signature, names)
+        else:
+            count = options.frames or _frames_to_draw(file, signature)
+            frames = _drawn_frames(file, signature, (oracles or {}).get(file), count)
+            source = "drawn inputs"
+        found.append(Calls(frames[: options.frames], source))
+    return found

@@ -37,7 +37,7 @@ def _exposing(
     model.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, names))
     path.write_bytes(model.SerializeToString())
     shapes = read_model(check.file).input_shapes
-    return ModelFile(path, check.file.name, shapes, check.file.constants)
+    return ModelFile(path, check.file.name, shapes, check.file.constants, precision="f32")
 
 
 def _suspect_frames(check: ModelCheck) -> list[Frame]:
@@ -88,5 +88,5 @@ def first_different_node(runner: Runner, tier: str, check: ModelCheck) -> str:
                 return f"The first node that differs is {node_name(node)!r} ({node.op_type})."
     return (
         "No node differs when each is an output, so the error builds up from call to call, "
-        "or comes from fusing nodes."
+        f"or comes from fusing nodes{' or from the lower precision' * check.is_lowered}."
     )

@@ -8,7 +8,7 @@ import itertools
 import json
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -31,6 +31,7 @@ class Trial:
             dict(np.load(folder / f"{kind}.npz")) for kind in ("inputs", "outputs")
         )
         """Each array has a first axis of frames. The inputs leave out the states."""
+        self.frames = len(next(iter(self.inputs.values())))
 
     def blank(self) -> tuple[Arrays, Arrays]:
         """Zeros for every input and every output, with the states."""
@@ -47,16 +48,21 @@ class Trial:
             {**outputs, **{y: inputs[x] for x, y in self.states.items()}},
         )
 
-    def check(self, call: "Call") -> None:
-        for frame in range(len(next(iter(self.inputs.values())))):
+    def results(self, call: "Call") -> Iterator[tuple[int, str, Any, Any]]:
+        """Runs the frames. Gives each one's number with each output's name, values and target."""
+        for frame in range(self.frames):
             for name, frames in self.inputs.items():
                 call.put(name, frames[frame])
             call.run()
             for name in self.outputs.keys() - self.states.values():
                 expected = self.outputs[name][frame].astype(np.float64)
-                error = np.abs(np.reshape(call.get(name), expected.shape) - expected).max()
-                if not error <= TOLERANCE * np.abs(self.outputs[name]).max():
-                    raise ValueError(f"{name} is wrong by {error:.2g} in frame {frame}")
+                yield frame, name, np.reshape(call.get(name), expected.shape), expected
+
+    def check(self, call: "Call") -> None:
+        for frame, name, actual, expected in self.results(call):
+            error = np.abs(actual - expected).max()
+            if not error <= TOLERANCE * np.abs(self.outputs[name]).max():
+                raise ValueError(f"{name} is wrong by {error:.2g} in frame {frame}")
 
 
 def _aligned_zeros(like: Any) -> Any:

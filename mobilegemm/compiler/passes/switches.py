@@ -1,0 +1,49 @@
+"""A model whose layers' precisions each call gives, so that one build can try every mix.
+
+Each layer is computed in float32 and in each other precision, and a switch picks one result.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from mobilegemm.compiler.affine import Affine, Loop
+from mobilegemm.compiler.expression import Buffer, Expr, Ref, load, where
+from mobilegemm.compiler.graph import Graph, Nest
+from mobilegemm.compiler.passes.precision import lowered, weights_of
+from mobilegemm.compiler.storage import INT32, element
+from mobilegemm.compiler.tensor import FLOAT
+from mobilegemm.layers.precisions import Precision
+
+
+def _apart(nest: Nest) -> tuple[Nest, Expr]:
+    """The same work into a buffer of its own, and its result at the nest's counters."""
+    buffer = Buffer.of([loop.count for loop in nest.loops], FLOAT)
+    out, fold = element(buffer, tuple(loop.index for loop in nest.loops)), nest.fold
+    own = {x: Loop.over(x.count) for x in (*nest.loops, *(fold.loops if fold else ()))}
+    fold = fold and fold._replace(loops=tuple(own[x] for x in fold.loops))
+    moved = replace(nest, loops=tuple(own[x] for x in nest.loops), out=out, fold=fold, shift=None)
+    return moved.substituted({x: y.index for x, y in own.items()}), load(out)
+
+
+def _switched(nest: Nest, switches: Iterable[tuple[Expr, Precision]]) -> Iterator[Nest]:
+    plain, value = _apart(nest)
+    yield plain
+    for switch, precision in switches:
+        other, result = _apart(nest)
+        yield from lowered(other, precision) or [other]
+        value = where(switch > 0, result, value)
+    yield replace(nest, value=value, fold=None)
+
+
+def with_switches(graph: Graph, switches: Sequence[tuple[str, Precision]]) -> Graph:
+    """A last input has an integer for each. One that isn't 0 gives that layer that precision."""
+    name = max((buffer.name for buffer in graph.inputs), key=len, default="") + " switches"
+    given, nests = Buffer((len(switches),), INT32, "input", name), list[Nest]()
+    for nest in graph.nests:
+        own = [
+            (load(Ref(given, Affine(number))), precision)
+            for number, (layer, precision) in enumerate(switches)
+            if layer in nest.nodes
+        ]
+        nests += _switched(nest, own) if own and weights_of(nest) is not None else [nest]
+    return replace(graph, nests=tuple(nests), inputs=(*graph.inputs, given))

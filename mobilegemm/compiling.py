@@ -1,0 +1,54 @@
+"""`mobilegemm.compile`."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from mobilegemm.errors import InputError
+from mobilegemm.layers.precisions import Precision
+from mobilegemm.recipes.model import ModelFile
+from mobilegemm.runtime.compiling import compiled
+from mobilegemm.runtime.model import Model
+
+
+def compile(
+    path: str | os.PathLike[str],
+    *,
+    shapes: Mapping[str, Sequence[Any]] | None = None,
+    constants: Mapping[str, ArrayLike] | None = None,
+    states: Mapping[str, str] | None = None,
+    stream: Mapping[str, int | tuple[int, int]] | None = None,
+    stft: Mapping[str, tuple[int, int, str]] | None = None,
+    precision: Precision = "f32",
+    precisions: Mapping[str, Precision] | None = None,
+    data: Mapping[str, ArrayLike] | str | os.PathLike[str] | None = None,
+    max_error: float | None = None,
+) -> Model:
+    """Compiles a model for this machine, or finds it in the cache, and returns a new instance.
+
+    `shapes` gives the sizes that the file leaves open, and `constants` fixes inputs' values. Each
+    input in `states` starts at zero, and is then fed from the output that it names. A size may be a
+    range, which each call then gives. `stream` runs an offline model along an axis, with 1 or so
+    many frames a call, and `stft` turns a spectrum into samples, given a size, a hop and a window.
+    `precision` is that of the layers' weights, and `precisions` has others for some, by node name.
+
+    `data` has each input with a first axis of calls, or is a .npz or WAV file. The instance's
+    `errors` are measured on it. With `max_error`, each layer gets the precision that makes the
+    model fastest while no output's error is greater, and `precisions` of the instance lists them.
+    """
+    given: Any = {"shapes": shapes or {}, "constants": constants or {}, "states": states or {}}
+    given |= {"stream": stream or {}, "stft": stft or {}}
+    file = ModelFile(Path(path), precision=precision, precisions=precisions or {}, **given)
+    if data is None and max_error is None:
+        return compiled(file)
+    # Imported here, since it takes the whole compiler, which a warm start doesn't need.
+    from mobilegemm.measure.model.choosing import compiled_for_data
+
+    if data is None:
+        raise InputError("max_error needs data, to measure the error on")
+    if not isinstance(data, Mapping | str | os.PathLike):
+        raise InputError("the data must be a dict of arrays by name, or a file's path")
+    return compiled_for_data(file, data if isinstance(data, Mapping) else Path(data), max_error)

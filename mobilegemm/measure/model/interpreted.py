@@ -1,0 +1,135 @@
+"""A model's calls in NumPy, and how far they move when a rounding goes the other way.
+
+Quantizing rounds floats to integers. The last bit of a float decides on which side a value near a
+tie falls, and later layers spread that step. So two right runs of one model can differ by much
+more than float rounding, and by how much depends on the model and its inputs.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from mobilegemm.compiler.affine import Affine, Loop
+from mobilegemm.compiler.expression import Expr, Ref, call, literal, load, position
+from mobilegemm.compiler.functions import identity
+from mobilegemm.compiler.graph import Graph, Nest
+from mobilegemm.compiler.interpret import Memory, run_graph, run_nest
+from mobilegemm.compiler.sizes import evaluated
+from mobilegemm.compiler.tensor import FLOAT
+from mobilegemm.measure.model.oracle import Frame
+from mobilegemm.user_input.arguments import Array
+
+_NEAR_A_TIE = 2**-11
+"""Of a step. It is more than float rounding moves a value of 255 steps."""
+_HALF_SUMS = 2**-9
+"""About the share of a sum that is lost by adding a hundred terms in half floats."""
+_SAMPLES, _MOST_PAIRS = 24, 4
+"""With few calls, more pairs of runs are needed to see how far an output can move."""
+
+
+def largest(values: Array) -> float:
+    """The largest size among those that are finite."""
+    sizes = np.abs(values.astype(np.float64))
+    return float(sizes[np.isfinite(sizes)].max(initial=0))
+
+
+def _at_sizes(graph: Graph, places: Sequence[int]) -> Graph:
+    """With each run-time size at this place in its range."""
+    loops: dict[Loop, Loop] = {}
+
+    def sized(given: tuple[Loop, ...]) -> tuple[Loop, ...]:
+        return tuple(loops.setdefault(x, Loop(evaluated(x.count, places))) for x in given)
+
+    def address(at: Affine) -> Affine:
+        moved = at.substituted({loop: sized((loop,))[0].index for loop in at.loops})
+        return replace(moved, offset=evaluated(at.offset, places))
+
+    def one(nest: Nest) -> Nest | None:
+        nest = nest.redirected(lambda ref: Ref(ref.buffer, address(ref.at)))
+        nest = nest.rewritten(lambda x: position(address(x.data)) if x.op == "position" else x)
+        fold = nest.fold and nest.fold._replace(loops=sized(nest.fold.loops))
+        nest = replace(nest, loops=sized(nest.loops), within=sized(nest.within), fold=fold)
+        if fold and not nest.depth:
+            empty = literal(identity(fold.combiner, fold.term.integer), fold.term.integer)
+            nest = replace(nest, fold=None).rewritten(lambda x: empty if x.op == "total" else x)
+        return nest if nest.points else None
+
+    return graph.with_every_nest(map(one, graph.every_nest)) if graph.sizes else graph
+
+
+def _places(graph: Graph, frame: Frame) -> list[int]:
+    found = {
+        n: x for b in graph.inputs for n, x in zip(b.extents, frame[b.name].shape, strict=True)
+    }
+    return [size.allowed.index(found[size.value]) for size in graph.sizes]
+
+
+def interpreted(graph: Graph, frames: Sequence[Frame]) -> list[Frame]:
+    """Each call's outputs. The last has the states too, under their inputs' names."""
+    memory: Memory = {}
+    results = []
+    for frame in frames:
+        places = _places(graph, frame)
+        outputs = run_graph(_at_sizes(graph, places), frame, memory)
+        for buffer in graph.outputs:
+            shape = [evaluated(extent, places) for extent in buffer.extents]
+            outputs[buffer.name] = outputs[buffer.name].ravel()[: math.prod(shape)].reshape(shape)
+        results.append(outputs)
+    for nest in graph.state_views:
+        run_nest(nest, memory)
+    results[-1] |= {x.name: memory[x].reshape(x.shape) for x in graph.states if x in memory}
+    return results
+
+
+class Spread(NamedTuple):
+    """How far apart two runs' values are."""
+
+    most: float
+    usual: float
+    """The root mean square."""
+
+    @staticmethod
+    def of(pairs: Iterable[tuple[Array, Array]]) -> "Spread":
+        with np.errstate(invalid="ignore"):
+            apart = np.concatenate([np.ravel(x.astype(np.float64) - y) for x, y in pairs])
+        apart = apart[np.isfinite(apart)]
+        return Spread(largest(apart), math.sqrt(apart @ apart / max(len(apart), 1)))
+
+
+def _in_halves(nest: Nest) -> bool:
+    return nest.fold is not None and nest.fold.precision == "f16-compute"
+
+
+def _leaning(nest: Nest, by: float) -> Nest:
+    """Each rounding leans this way. Noise on the weights stands for the roundings of half sums."""
+
+    def lean(x: Expr) -> Expr:
+        if x.op == "nearest":
+            return call(x.op, x.args[0] + by * _NEAR_A_TIE)
+        if x.op == "load" and x.data.buffer.dtype == np.float16 and _in_halves(nest):
+            weights, at = x.data
+            signs = np.random.default_rng(int(abs(by) * 2)).choice([-1, 1], weights.size)
+            noisy = (weights.data * (1 + math.copysign(_HALF_SUMS, by) * signs)).astype(FLOAT)
+            return load(Ref(replace(weights, dtype=FLOAT, data=noisy), at), *x.args)
+        return x
+
+    return nest.rewritten(lean)
+
+
+def spreads(graph: Graph, frames: Sequence[Frame]) -> dict[str, Spread]:
+    """Of each result, between rounding near-ties up and down. Empty if nothing is rounded."""
+    if not any(_in_halves(nest) or "nearest" in (x.op for x in nest.parts) for nest in graph.nests):
+        return {}
+
+    def run(by: float) -> list[Frame]:
+        return interpreted(graph.with_every_nest(_leaning(x, by) for x in graph.every_nest), frames)
+
+    leans = [1 + pair / 2 for pair in range(min(math.ceil(_SAMPLES / len(frames)), _MOST_PAIRS))]
+    pairs = [pair for by in leans for pair in zip(run(by), run(-by), strict=True)]
+    return {
+        name: Spread.of((up[name], down[name]) for up, down in pairs if name in up)
+        for name in pairs[-1][0]
+    }

@@ -1,0 +1,54 @@
+"""A WAV file as the calls of a model that takes samples."""
+
+from pathlib import Path
+
+import numpy as np
+import soundfile  # type: ignore[import-untyped]
+
+from mobilegemm.codegen.model.interface import Signature
+from mobilegemm.compiler.sizes import room_for
+from mobilegemm.errors import InputError
+from mobilegemm.user_input.arguments import Array
+
+MOST_SAMPLES = 1 << 26
+
+
+def _mono(path: Path) -> tuple[Array, int]:
+    """The mean of its channels, from -1 to 1, and their rate."""
+    try:
+        with path.open("rb") as file, soundfile.SoundFile(file.fileno(), closefd=False) as sound:
+            if sound.frames * sound.channels > MOST_SAMPLES:
+                raise InputError(f"{path}: a sound can have at most {MOST_SAMPLES:,} samples")
+            samples = sound.read(sound.frames, "float32", always_2d=True)
+            return samples.mean(axis=1), sound.samplerate
+    except OSError as error:
+        raise InputError(f"{path}: cannot read this data: {error.strerror}") from None
+    except soundfile.LibsndfileError as error:
+        raise InputError(f"{path} is not a WAV file: {error.error_string}") from None
+
+
+def read_sound(path: Path, signature: Signature) -> tuple[dict[str, Array], str]:
+    """The model's input, with a first axis of calls, and words for it. A rest is left out."""
+    shapes = {port.name: room_for(port.shape) for port in signature.inputs}
+    port = signature.inputs[0] if len(shapes) == 1 else None
+    if (
+        not port
+        or port.dtype.name not in ("float32", "int16")
+        or sum(n > 1 for n in shapes[port.name]) > 1
+    ):
+        taken = ", ".join(f"{x.name!r} {x.dtype.name} {shapes[x.name]}" for x in signature.inputs)
+        raise InputError(
+            f"{path}: a sound suits a model whose only input is a row of samples, but "
+            f"{signature.name} takes {taken or 'nothing'}; add --state for its states and --stft "
+            "for a spectrum, or give a .npz file"
+        )
+    samples, rate = _mono(path)
+    calls = len(samples) // port.size
+    if not calls:
+        raise InputError(
+            f"{path} has {len(samples)} samples, but one call of {port.name!r} takes {port.size}"
+        )
+    if port.dtype.kind == "i":
+        samples = np.clip(np.rint(samples * 2**15), -(2**15), 2**15 - 1)
+    blocks = samples[: calls * port.size].reshape(calls, *shapes[port.name])
+    return {port.name: blocks}, f"{path} ({port.size} samples a call, at {rate:,} Hz)"
