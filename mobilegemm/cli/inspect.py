@@ -97,7 +97,9 @@ def _inspect(file: ModelFile) -> bool:
 def inspect(options: Options) -> None:
     """Show a MODEL's inputs, outputs and costs, and the options that it still needs."""
     if not options.models:
-        raise click.UsageError("Give a model: an .onnx file, or a TOML file that lists models.")
+        raise click.UsageError(
+            "Give a model: an .onnx or .tflite file, or a TOML file that lists models."
+        )
     stuck = []
     for number, file in enumerate(options.models):
         click.echo("\n" * bool(number), nl=False)

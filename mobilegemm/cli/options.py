@@ -124,7 +124,8 @@ def _aar_option(hidden: bool) -> Callable[[Command], Command]:
 
 
 _SOURCES_HELP = (
-    "A MODEL is an .onnx file, or a .toml file that lists several. A WORKLOAD is a .toml file that "
+    "A MODEL is an .onnx or .tflite file, or a .toml file that lists several. "
+    "A WORKLOAD is a .toml file that "
     "lists layers by their sizes, or one that comes with mobilegemm: {shipped}."
 )
 

@@ -52,6 +52,7 @@ class Builder(Storage):
         self._graph = graph or Graph((), (), ())
         self.endless = endless
         """Whether the model will be streamed, so that an axis may go on beyond its shape."""
+        self._steps: dict[Buffer, Affine] = {}
 
     def graph(self) -> Graph:
         return replace(self._graph, nests=tuple(self._nests))
@@ -152,6 +153,17 @@ class Builder(Storage):
             yield loop.index
         finally:
             self._within = around
+
+    def counter(self, step: Affine, shape: Sequence[int], dtype: DTypeLike) -> Value:
+        """One integer that follows the counters of the loops around it."""
+        value = self.compute(shape, lambda *_: position(step), dtype)
+        self._steps[self.read(value).buffer] = step
+        return value
+
+    def step_in(self, value: Value) -> Affine | None:
+        """What it follows, if it is a counter. As an index, it then needs no check and no load."""
+        single = isinstance(value, Tensor) and value.size == 1
+        return self._steps.get(self.read(value).buffer) if single else None
 
     # ---- The model's own arguments ----
 

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 from mobilegemm.compiler import limits
 from mobilegemm.compiler.errors import LimitError, UnsupportedError
 from mobilegemm.compiler.frontends.onnx.file import OnnxFile
-from mobilegemm.compiler.frontends.onnx.walk import Walk
+from mobilegemm.compiler.frontends.onnx.walk import Walk as OnnxWalk
 from mobilegemm.compiler.frontends.ports import (
     ModelError,
     Ports,
@@ -18,6 +18,8 @@ from mobilegemm.compiler.frontends.ports import (
     likely_states,
 )
 from mobilegemm.compiler.frontends.shapes import Shapes, input_shapes
+from mobilegemm.compiler.frontends.tflite.file import TfliteFile
+from mobilegemm.compiler.frontends.tflite.walk import Walk as TfliteWalk
 from mobilegemm.compiler.graph import Graph
 from mobilegemm.compiler.memory import Memory, plan_memory
 from mobilegemm.compiler.passes.bytes import pack_bytes, with_unsigned_inputs
@@ -32,6 +34,7 @@ from mobilegemm.compiler.passes.switches import with_switches
 from mobilegemm.compiler.streaming.rewrite import stream
 from mobilegemm.compiler.streaming.spectra import with_samples
 from mobilegemm.compiler.tiling import Machine
+from mobilegemm.frameworks.litert import is_tflite
 from mobilegemm.recipes.model import ModelFile, file_digest
 
 PASSES = (pack_bytes, fuse, split_states, place_copies, outputs_last, order_updates)
@@ -71,20 +74,33 @@ class Model:
         return self._plans[machine]
 
 
+Source = OnnxFile | TfliteFile
+
+
+def _opened(file: ModelFile) -> Source:
+    return TfliteFile(file.path) if is_tflite(file.path) else OnnxFile(file.path)
+
+
+def _walk(source: Source, file: ModelFile) -> OnnxWalk | TfliteWalk:
+    return TfliteWalk(source, file) if isinstance(source, TfliteFile) else OnnxWalk(source, file)
+
+
 def read_ports(file: ModelFile) -> Ports:
-    return OnnxFile(file.path).ports()
+    return _opened(file).ports()
 
 
-def _traced(file: ModelFile, source: OnnxFile) -> tuple[Graph, Shapes]:
+def _traced(file: ModelFile, source: Source) -> tuple[Graph, Shapes]:
     """If the first shapes don't suit the model, others that the options allow are tried."""
-    ports, deciding = source.ports(), Walk(source, file).deciding_inputs()
+    ports, deciding = source.ports(), _walk(source, file).deciding_inputs()
     first = input_shapes(file, ports, deciding)
     # Sizes with the same range may have to be equal, and a streamed model may reach far back.
     others = (input_shapes(file, ports, deciding, longer).tied() for longer in (1, 16, 128))
     errors = []
     for shapes in {repr(shapes): shapes for shapes in (first, *others)}.values():
         try:
-            return build_graph(file, ports, shapes.inputs, shapes.sizes, Walk(source, file)), shapes
+            return build_graph(
+                file, ports, shapes.inputs, shapes.sizes, _walk(source, file)
+            ), shapes
         except ModelError as error:
             errors.append(error)
         except LimitError as error:
@@ -93,7 +109,7 @@ def _traced(file: ModelFile, source: OnnxFile) -> tuple[Graph, Shapes]:
 
 
 def _read(file: ModelFile) -> Model:
-    source = OnnxFile(file.path)
+    source = _opened(file)
     (graph, shapes), ports = _traced(file, source), source.ports()
     given = {
         name: tuple(shapes.sizes[n] if isinstance(n, str) else n for n in shape)
@@ -133,7 +149,15 @@ def _read(file: ModelFile) -> Model:
     digest = hashlib.sha256(repr((file.choices, *map(file_digest, files))).encode()).hexdigest()
     states = () if file.stream else tuple(likely_states(file, fixed_ports))
     return Model(
-        file.name, graph, digest, files, given, tuple(shapes.notes), states, offline, tuple(layers)
+        file.name,
+        graph,
+        digest,
+        files,
+        given,
+        (*source.notes, *shapes.notes),
+        states,
+        offline,
+        tuple(layers),
     )
 
 

@@ -236,6 +236,11 @@ class Storage:
         whole = value.dtype.kind in "iu"
         return np.array(list(map(from_table, tables)), object).reshape(shape) if whole else None
 
+    def settled(self, value: Any) -> Any:
+        """Arithmetic on a shape often gives what is the same at every run-time size."""
+        known = self.known(value) if isinstance(value, Tensor) else None
+        return value if known is None or known.dtype == object else known
+
     def _copies(self, value: Value, into: Buffer) -> list[Nest]:
         """Nests that fill a buffer with a value of the same size."""
         if not value.size:

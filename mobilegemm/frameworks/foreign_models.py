@@ -1,4 +1,4 @@
-"""Recognizing the model files of other frameworks, and saying how to get ONNX from each."""
+"""Recognizing the model files of other frameworks, and saying how to convert each."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -15,7 +15,6 @@ class _Format(NamedTuple):
     offset: int = 0
 
 
-_TF2ONNX = "python -m tf2onnx.convert"
 _FORMATS = (
     _Format(
         "a PyTorch file",
@@ -25,13 +24,15 @@ _FORMATS = (
     _Format(
         "a TensorFlow graph",
         ".pb",
-        f"run `{_TF2ONNX} --saved-model FOLDER --output model.onnx`, or for a frozen graph use "
-        "--graphdef with --inputs and --outputs. If it is ONNX already, rename it to end in .onnx",
+        "save what `tf.lite.TFLiteConverter.from_saved_model(folder).convert()` gives as "
+        "model.tflite, or for a frozen graph use `tf.compat.v1.lite.TFLiteConverter"
+        ".from_frozen_graph`. If it is ONNX already, rename it to end in .onnx",
     ),
     _Format(
         "a Keras model",
         ".h5 .hdf5 .keras",
-        'load it with Keras 3.8 or later, and call `model.export("model.onnx", format="onnx")`',
+        "load it with Keras, and save what "
+        "`tf.lite.TFLiteConverter.from_keras_model(model).convert()` gives as model.tflite",
         b"\x89HDF",
     ),
     _Format(
@@ -39,13 +40,6 @@ _FORMATS = (
         ".ort",
         "use the .onnx file that it was converted from",
         b"ORTM",
-        4,
-    ),
-    _Format(
-        "a LiteRT (TensorFlow Lite) model",
-        ".tflite .lite",
-        f"run `{_TF2ONNX} --tflite FILE --output model.onnx`",
-        b"TFL3",
         4,
     ),
     _Format(
@@ -62,7 +56,7 @@ _FORMATS = (
 )
 
 
-def _start(path: Path) -> bytes:
+def first_bytes(path: Path) -> bytes:
     """A pipe is left unread, since it can be read only once."""
     with suppress(OSError):
         if path.is_file():
@@ -73,10 +67,12 @@ def _start(path: Path) -> bytes:
 
 def refuse_foreign(path: Path) -> None:
     """Goes by the suffix, and then by the first bytes. A file that is missing is not refused."""
-    start = _start(path)
+    start = first_bytes(path)
     suffix = ".pb" if (path / "saved_model.pb").is_file() else path.suffix.lower()
     found = [x for x in _FORMATS if suffix in x.suffixes.split() and path.exists()]
     found += [x for x in _FORMATS if x.magic and start.startswith(x.magic, x.offset)]
     if found:
         kind, advice = found[0].kind, found[0].advice
-        raise InputError(f"{path} is {kind}, but mobilegemm reads ONNX. To get that, {advice}")
+        raise InputError(
+            f"{path} is {kind}, but mobilegemm reads ONNX and TFLite. To get one, {advice}"
+        )

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from mobilegemm.errors import InputError
 from mobilegemm.recipes.model import ModelFile
-from mobilegemm.recipes.model_files import MODEL_SUFFIXES, listed_models
+from mobilegemm.recipes.model_files import is_model, listed_models
 from mobilegemm.recipes.workload import Workload
 from mobilegemm.recipes.workload_files import find_workload, listed_layers
 from mobilegemm.user_input.toml import read_toml
@@ -15,7 +15,7 @@ def workload_or_models(names: Sequence[str]) -> tuple[Workload | None, list[Mode
     """One workload, or any models and lists of models."""
     models = []
     for name in names:
-        if Path(name).suffix.lower() in MODEL_SUFFIXES:
+        if is_model(Path(name)):
             models.append(ModelFile(Path(name)))
             continue
         path = find_workload(name)

@@ -7,12 +7,12 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct, structs
 
 from mobilegemm.errors import InputError
+from mobilegemm.frameworks.litert import is_tflite
 from mobilegemm.layers.precisions import Precision
 from mobilegemm.recipes.model import ModelFile
 from mobilegemm.user_input.toml import convert
 
 MOST_MODELS = 1000
-MODEL_SUFFIXES = (".onnx",)
 
 
 class _Entry(Struct, forbid_unknown_fields=True):
@@ -33,6 +33,10 @@ class _File(Struct, forbid_unknown_fields=True):
     format: Literal[1]
     model: Annotated[list[dict[str, Any]], Meta(min_length=1, max_length=MOST_MODELS)]
     description: str = ""
+
+
+def is_model(path: Path) -> bool:
+    return path.suffix.lower() == ".onnx" or is_tflite(path)
 
 
 def listed_models(path: Path, table: dict[str, Any]) -> list[ModelFile]:

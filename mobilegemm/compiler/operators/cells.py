@@ -1,11 +1,13 @@
 """Recurrent layers. Every array has an axis of directions, so that those run side by side."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 from mobilegemm.compiler.builder import Builder
 from mobilegemm.compiler.expression import Expr, call, where
+from mobilegemm.compiler.operators.elementwise import clamp
 from mobilegemm.compiler.operators.movement import along, broadcast, pick, places, stack
 from mobilegemm.compiler.operators.products import contract
 from mobilegemm.compiler.operators.scan import reversed_steps, scan
@@ -93,6 +95,8 @@ class Lstm:
     gate: Activation
     candidate: Activation
     output: Activation
+    limit: float = math.inf
+    """Of the size of its memory."""
 
     def step(self, b: Builder, states: Sequence[Value], projected: Value) -> list[Value]:
         h, c = states
@@ -106,7 +110,8 @@ class Lstm:
         def remember(c: Expr, i: Expr, f: Expr, new: Expr, peep_i: Expr, peep_f: Expr) -> Expr:
             taken = opened(i, peep_i, c)
             forgotten = taken if self.coupled else _one_minus(opened(f, peep_f, c))
-            return call("lstm_memory", c, forgotten, taken, self.candidate(new))
+            memory = call("lstm_memory", c, forgotten, taken, self.candidate(new))
+            return clamp(memory, -self.limit, self.limit)
 
         c = b.map(remember, c, i, f, new, peep_i, peep_f)
         return [b.map(lambda c, o, peep: opened(o, peep, c) * self.output(c), c, o, peep_o), c]

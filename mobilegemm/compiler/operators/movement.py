@@ -184,6 +184,9 @@ def take(b: Builder, x: Value, ids: Value, axis: int) -> Value:
     axis = normalize_axis_index(axis, x.ndim)
     if (known := b.known(ids)) is not None and not known.ndim and varies(*x.shape, known.item()):
         return along(b, x, axis, known.item())
+    if (step := b.step_in(ids)) is not None and step.is_within(x.shape[axis]):
+        read, shape = b.read(x), (*x.shape[:axis], *ids.shape, *x.shape[axis + 1 :])
+        return b.compute(shape, lambda *at: read(*at[:axis], step, *at[axis + ids.ndim :]), x.dtype)
     rows = gather(b, move_axis(b, x, axis, 0) if axis else x, [ids])
     before = list(range(ids.ndim, ids.ndim + axis))
     return b.move(lambda a: np.moveaxis(a, before, range(axis)), rows) if axis else rows

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from mobilegemm.compiler.affine import Affine
 from mobilegemm.compiler.builder import Builder
 from mobilegemm.compiler.expression import Buffer
 from mobilegemm.compiler.graph import Nest
-from mobilegemm.compiler.operators.movement import along, pick, stack
-from mobilegemm.compiler.sizes import Extent
+from mobilegemm.compiler.operators.movement import along, pick, reshape, stack
+from mobilegemm.compiler.sizes import Extent, room_for
 from mobilegemm.compiler.storage import element, loops_over
-from mobilegemm.compiler.tensor import Reader, Value
+from mobilegemm.compiler.tensor import Reader, Tensor, Value
 
 Body = Callable[[Sequence[Value], Sequence[Value]], Sequence[Value]]
 """From the carried values and an item of each sequence to the next carried ones, and any more."""
@@ -23,7 +25,29 @@ def _store(b: Builder, history: Buffer, step: Affine, value: Value) -> None:
         b.add(Nest(loops, element(history, (step, *at)), b.read(value)(*at)))
 
 
+def _progression(sequence: Value) -> range | None:
+    """Its items, if each is one integer and they go up or down evenly."""
+    if isinstance(sequence, Tensor) or sequence.dtype.kind != "i" or sequence.size != len(sequence):
+        return None
+    numbers = sequence.ravel().tolist()
+    if len(numbers) < 2 or numbers[0] == numbers[1] or max(map(abs, numbers)) >= 2**31:
+        return None
+    stride = numbers[1] - numbers[0]
+    even = range(numbers[0], numbers[0] + stride * len(numbers), stride)
+    return even if list(even) == numbers else None
+
+
+def _same_elements(one: Value, other: Value) -> bool:
+    if not isinstance(one, Tensor) or not isinstance(other, Tensor) or one.in_use or other.in_use:
+        return False
+    return np.array_equal(one.numbers.ravel(), other.numbers.ravel())
+
+
 def _item(b: Builder, sequence: Value, reader: Reader, step: Affine) -> Value:
+    if counted := _progression(sequence):
+        return b.counter(
+            step * counted.step + counted.start, room_for(sequence.shape[1:]), sequence.dtype
+        )
     buffer, (loops, at) = (
         b.temporary(sequence.shape[1:], sequence.dtype),
         loops_over(sequence.shape[1:]),
@@ -56,10 +80,24 @@ def scan(
     with b.repeated(count) as step:
         given = [_item(b, value, reader, step) for value, reader in sources]
         results = body(given[: len(start)], given[len(start) :])
-        histories += [b.temporary((count, *x.shape), x.dtype) for x in results[len(start) :]]
-        for index, (history, value) in enumerate(zip(histories, results, strict=True)):
-            _store(b, history, step + (index < len(start)), value)
-    return [b.tensor(history, x.dtype) for history, x in zip(histories, results, strict=True)]
+        carried, others = list(results[: len(start)]), results[len(start) :]
+        for history, value in zip(histories, carried, strict=True):
+            _store(b, history, step + 1, value)
+        # A cell's output is usually its state, whose history is kept already.
+        twins = [
+            next((n for n, x in enumerate(carried) if _same_elements(x, y)), None) for y in others
+        ]
+        kept = [b.temporary((count, *y.shape), y.dtype) for y in others]
+        for twin, history, value in zip(twins, kept, others, strict=True):
+            if twin is None:
+                _store(b, history, step, value)
+    pasts = [b.tensor(history, x.dtype) for history, x in zip(histories, carried, strict=True)]
+    return pasts + [
+        b.tensor(history, y.dtype)
+        if twin is None
+        else reshape(b, pick(b, pasts[twin], slice(1, None)), (count, *y.shape))
+        for twin, history, y in zip(twins, kept, others, strict=True)
+    ]
 
 
 def reversed_steps(b: Builder, sequence: Value) -> Value:

@@ -1,5 +1,6 @@
 """Storing a model's weights as half floats or as bytes, as the library's layers do."""
 
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -45,6 +46,26 @@ def _product_in_halves(product: Weighted, precision: Precision) -> list[Nest]:
     return [replace(product.nest, fold=fold)]
 
 
+def _byte_step(row: Array) -> float | None:
+    """What each weight is a signed byte times, if the row was widened from bytes."""
+    steps = (np.abs(row).max() or 1) / np.arange(128, 0, -1, dtype=np.float32)
+    units = np.unique(row) / steps[:, None]
+    fitting = steps[(np.abs(units - np.rint(units)) < 1e-3).all(axis=1) & (units[:, -1] < 127.5)]
+    return float(fitting[-1]) if len(fitting) else None
+
+
+def _as_bytes(rows: Array) -> tuple[Array, Array]:
+    """With each row's scale. Weights that were bytes already are not rounded a second time."""
+    with np.errstate(all="ignore"):
+        found = list(itertools.takewhile(bool, map(_byte_step, rows)))
+    if len(found) == len(rows):
+        steps = np.array(found, np.float32)
+        return np.rint(rows / steps[:, None]).astype(np.int8), steps
+    values, scales = narrowed(rows, "int8")
+    assert scales is not None
+    return values, scales
+
+
 def _product_in_bytes(product: Weighted, loop: Loop) -> list[Nest]:
     """The inputs that any one sum reads share a scale, as a dense layer's row does."""
     nest, inner = product.nest, set(product.fold.loops)
@@ -57,8 +78,7 @@ def _product_in_bytes(product: Weighted, loop: Loop) -> list[Nest]:
     unit = prepare(nest, rows, step, Fold("max", summed, abs(x)))
     inputs = prepare(nest, spans, call("nearest", x * (1 / unit.in_spans)))
 
-    values, scales = narrowed(product.rows, "int8")
-    assert scales is not None
+    values, scales = _as_bytes(product.rows)
     weights = constant(values, product.loops)
     fold = product.fold._replace(term=inputs.in_product * weights)
     sums = as_float(total(integer=True)) * unit.in_product * constant(scales, product.outputs)

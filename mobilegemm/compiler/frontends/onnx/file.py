@@ -13,23 +13,12 @@ from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto, helper, num
 
 from mobilegemm.compiler import limits
 from mobilegemm.compiler.errors import LimitError, UnsupportedError
+from mobilegemm.compiler.frontends.files import decoded, model_bytes, shown
 from mobilegemm.compiler.frontends.ports import Port, Ports
 from mobilegemm.compiler.limits import require_size
 from mobilegemm.errors import InputError
 from mobilegemm.frameworks.foreign_models import refuse_foreign
-from mobilegemm.recipes.model import MOST_FILE_BYTES
 from mobilegemm.user_input.arguments import Array
-from mobilegemm.user_input.terminal import printable
-
-
-def decoded(name: str | bytes) -> str:
-    """protobuf hands back bytes for a name that isn't UTF-8."""
-    return name if isinstance(name, str) else name.decode(errors="backslashreplace")
-
-
-def shown(name: str | bytes) -> str:
-    """Cut short, so it is for showing and not for finding."""
-    return printable(decoded(name)[:180], "\ufffd")
 
 
 def nodes_within(nodes: list[NodeProto]) -> Iterator[NodeProto]:
@@ -54,6 +43,7 @@ class OnnxFile:
         self.path, self.model = path, _parse(path)
         self.data_files: set[Path] = set()
         """The other files that have been read for their tensors."""
+        self.notes: list[str] = []
         self._elements = 0
         self._arrays: dict[int, tuple[TensorProto, Array]] = {}
         for count, _ in enumerate(nodes_within(list(self.model.graph.node))):
@@ -157,16 +147,7 @@ class OnnxFile:
 
 
 def _parse(path: Path) -> onnx.ModelProto:
-    try:
-        with path.open("rb") as file:
-            if os.fstat(file.fileno()).st_size > MOST_FILE_BYTES:
-                limit = MOST_FILE_BYTES >> 20
-                raise InputError(f"{path}: an ONNX file can be at most {limit} MB")
-            data = file.read(MOST_FILE_BYTES)
-    except OSError as error:
-        raise InputError(f"{path}: cannot read this ONNX file: {error.strerror}") from None
-    if data.startswith(b"version https://git-lfs"):
-        raise InputError(f"{path} is a Git LFS pointer, not the model; run `git lfs pull`")
+    data = model_bytes(path, "ONNX")
     try:
         model = onnx.load_model_from_string(data)
     except (DecodeError, UnicodeDecodeError):

@@ -1,6 +1,5 @@
 """One walk over an ONNX graph, which folds its shapes, constants and branches as it goes."""
 
-import re
 import warnings
 from collections import ChainMap
 from collections.abc import Iterable, Mapping
@@ -15,8 +14,9 @@ from onnx import AttributeProto, GraphProto, NodeProto, helper
 from mobilegemm.compiler import limits
 from mobilegemm.compiler.builder import Builder
 from mobilegemm.compiler.errors import LimitError, UnsupportedError
+from mobilegemm.compiler.frontends.files import decoded, shown
 from mobilegemm.compiler.frontends.onnx import lowerings
-from mobilegemm.compiler.frontends.onnx.file import OnnxFile, decoded, nodes_within, shown
+from mobilegemm.compiler.frontends.onnx.file import OnnxFile, nodes_within
 from mobilegemm.compiler.frontends.onnx.folding import fold_unlisted
 from mobilegemm.compiler.frontends.onnx.node import (
     LOWERINGS,
@@ -28,6 +28,14 @@ from mobilegemm.compiler.frontends.onnx.node import (
     OnlyFoldedError,
 )
 from mobilegemm.compiler.frontends.ports import ModelError, option
+from mobilegemm.compiler.frontends.problems import (
+    BY_CONSTANT,
+    MALFORMED,
+    MOST_NESTING,
+    malformed,
+    not_constant,
+    sentence,
+)
 from mobilegemm.compiler.sizes import fixed
 from mobilegemm.compiler.tensor import Tensor, Value
 from mobilegemm.discover import modules_in
@@ -35,9 +43,6 @@ from mobilegemm.recipes.model import ModelFile
 
 modules_in(lowerings)
 
-_MOST_NESTING, _NODES_SHOWN = 50, 5
-_MALFORMED = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError)
-_BY_CONSTANT = "which --constant can fix"
 _FAILED = object()
 """Stands for the outputs of a node that was refused, and for all that depends on them."""
 
@@ -101,9 +106,9 @@ class Walk:
         if self._problems:
             raise ModelError(
                 self._file,
-                list(map(_sentence, self._problems.items())),
+                [sentence(*problem) for problem in self._problems.items()],
                 self._options,
-                sum(_BY_CONSTANT in x for x in self._problems),
+                sum(BY_CONSTANT in x for x in self._problems),
             )
         return outputs
 
@@ -151,8 +156,8 @@ class Walk:
 
     def _nodes(self, nodes: list[NodeProto], outputs: Iterable[str], scope: _Scope) -> list[Any]:
         """Skips the nodes that no output needs."""
-        if scope.depth > _MOST_NESTING:
-            raise LimitError(f"its branches or functions nest more than {_MOST_NESTING} deep")
+        if scope.depth > MOST_NESTING:
+            raise LimitError(f"its branches or functions nest more than {MOST_NESTING} deep")
         needed, kept = set(outputs := list(outputs)), []
         for node in reversed(nodes):
             if needed.intersection(filter(None, node.output)):
@@ -188,25 +193,15 @@ class Walk:
             return [_FAILED] * len(proto.output)
         except NotConstantError as error:
             origin = sorted(self._origin([inputs[error.index]]))
-            reason = (
-                "a branch or a shape depends on a run-time size"
-                if self._b.follows_sizes(inputs[error.index])
-                else (
-                    f"a shape or a branch depends on the values in {', '.join(map(repr, origin))}, "
-                    + (_BY_CONSTANT if len(origin) == 1 else "which is not supported")
-                )
-            )
-            if _BY_CONSTANT in reason:
+            reason = not_constant(self._b.follows_sizes(inputs[error.index]), origin)
+            if BY_CONSTANT in reason:
                 self._options.append(option("constant", origin[0], "VALUE"))
         except UnsupportedError as error:
             reason = str(error)
         except LimitError as error:
             raise LimitError(f"at node {node_name(proto)!r}, {error}") from None
-        except _MALFORMED as error:
-            detail = re.sub(
-                r"^\S+\(\) (missing|takes).*", "it has the wrong number of inputs", str(error)
-            )
-            reason = f"it is malformed, or doesn't suit the shapes given: {detail:.300}"
+        except MALFORMED as error:
+            reason = malformed(error)
         self._problems.setdefault(f"{operator}: {reason}", []).append(node_name(proto))
         return [_FAILED] * len(proto.output)
 
@@ -280,16 +275,4 @@ class Walk:
             results = lowering.run(self._b, node, *inputs) if results is None else results
         except OnlyFoldedError as error:
             return folded(str(error))
-        return list(map(self._settled, results if isinstance(results, tuple) else [results]))
-
-    def _settled(self, value: Any) -> Any:
-        """Arithmetic on a shape often gives what is the same at every run-time size."""
-        known = self._b.known(value) if isinstance(value, Tensor) else None
-        return value if known is None or known.dtype == object else known
-
-
-def _sentence(problem: tuple[str, list[str]]) -> str:
-    reason, nodes = problem
-    named = ", ".join(map(repr, nodes[:_NODES_SHOWN]))
-    more = f" and {len(nodes) - _NODES_SHOWN} more" if len(nodes) > _NODES_SHOWN else ""
-    return f"{reason} (node{'s' * (len(nodes) > 1)} {named}{more})" if nodes else reason
+        return list(map(self._b.settled, results if isinstance(results, tuple) else [results]))

@@ -1,0 +1,1 @@
+"""Reading TFLite (LiteRT) files."""

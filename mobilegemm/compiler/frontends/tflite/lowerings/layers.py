@@ -1,0 +1,172 @@
+"""Products, convolutions, pools and resizing. TFLite's channels are the last axis."""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from mobilegemm.compiler.builder import Builder
+from mobilegemm.compiler.errors import UnsupportedError
+from mobilegemm.compiler.expression import Expr, as_float, as_integer, where
+from mobilegemm.compiler.frontends.tflite.node import Node, lowers
+from mobilegemm.compiler.frontends.tflite.numbers import activated, clamped, real, stored
+from mobilegemm.compiler.limits import require_size
+from mobilegemm.compiler.operators import products, quantized, windows
+from mobilegemm.compiler.operators.elementwise import sqrt
+from mobilegemm.compiler.operators.movement import move_axis, reshape, take, transpose
+from mobilegemm.compiler.operators.reductions import square
+from mobilegemm.compiler.operators.signals import resampled
+from mobilegemm.compiler.operators.windows import Window
+from mobilegemm.compiler.sizes import Extent, fixed, larger
+from mobilegemm.compiler.storage import INT32
+from mobilegemm.compiler.tensor import FLOAT, Value
+
+_SAME = 0
+_PAST_A_TIE = 0.5001
+"""Rounds a mean of bytes away from zero, though its float may fall just short of the tie."""
+
+Sums = Callable[[Value, Value, Sequence[Value]], Value]
+"""Takes an input, weights, and their zero points if they are integers. Its channels are last."""
+
+
+def _layer(b: Builder, node: Node, sums: Sums, places: tuple[int, int, int] = (0, 1, 2)) -> Any:
+    """`places` are those of the input, the weights and the bias. Bytes are summed exactly."""
+    x, weights, bias = ([*node.inputs, None, None][n] for n in places)
+    slots, result = [[*node.sources, None, None][n] for n in places], node.results[0]
+    given, held = (slot.steps if slot and slot.dtype.itemsize == 1 else None for slot in slots[:2])
+    plain_bias = bias is None or bias.dtype == INT32
+    if not (given and held and result.steps and plain_bias and node.activation != "TANH"):
+        y = sums(real(b, x, slots[0]), real(b, weights, slots[1]), ())
+        y = y if bias is None else b.map(operator.add, y, real(b, bias, slots[2]))
+        return stored(b, activated(b, node, y), result)
+    y = sums(x, weights, (given.zero, held.zero.ravel()))
+    y = y if bias is None else b.map(operator.add, y, bias)
+    factor = given.scale * held.scale.ravel() / result.steps.scale
+    rounded = quantized.requantize(b, y, factor, result.steps.zero, result.dtype)
+    return clamped(b, node, rounded, result.steps)
+
+
+def _matmul(b: Builder, x: Value, y: Value, zeros: Sequence[Value]) -> Value:
+    return quantized.matmul(b, x, zeros[0], y, zeros[1]) if zeros else products.matmul(b, x, y)
+
+
+@lowers("FULLY_CONNECTED", "stored")
+def fully_connected(b: Builder, node: Node, *_: Value) -> Any:
+    if node.get("weightsFormat"):
+        raise UnsupportedError("its weights are shuffled, which is not supported")
+
+    def sums(x: Value, weights: Value, zeros: Sequence[Value]) -> Value:
+        rows = x if node.get("keepNumDims") else reshape(b, x, (-1, weights.shape[1]))
+        return _matmul(b, rows, transpose(b, weights, 1, 0), zeros)
+
+    return _layer(b, node, sums)
+
+
+@lowers("BATCH_MATMUL", "stored")
+def batch_matmul(b: Builder, node: Node, _: Value, __: Value) -> Any:
+    def turned(x: Value, option: str) -> Value:
+        return move_axis(b, x, -1, -2) if node.get(option) else x
+
+    return _layer(b, node, lambda x, y, z: _matmul(b, turned(x, "adjX"), turned(y, "adjY"), z))
+
+
+def _windows(node: Node, lengths: Sequence[Extent], kernel: Sequence[Extent]) -> list[Window]:
+    """Of the padding that keeps the size, any odd element goes after the axis."""
+    found = []
+    for axis, length, taps in zip("DHW"[-len(kernel) :], lengths, fixed(kernel), strict=True):
+        stride, dilation = node.get(f"stride{axis}"), node.get(f"dilation{axis}Factor", 1)
+        span = (taps - 1) * dilation + 1
+        outputs = (length - (1 if node.get("padding") == _SAME else span)) // stride + 1
+        before = larger((outputs - 1) * stride + span - length, 0) // 2
+        found.append(Window(taps, stride, dilation, before, outputs))
+    return found
+
+
+_WEIGHT_AXES = {
+    "CONV_2D": (0, 3, 1, 2),
+    "DEPTHWISE_CONV_2D": (3, 0, 1, 2),
+    "CONV_3D": (4, 3, 0, 1, 2),
+}
+"""Where each has its outputs, its inputs and then its taps."""
+
+
+@lowers(" ".join(_WEIGHT_AXES), "stored")
+def convolution(b: Builder, node: Node, *_: Value) -> Any:
+    def sums(x: Value, weights: Value, zeros: Sequence[Value]) -> Value:
+        x, weights = move_axis(b, x, -1, 1), transpose(b, weights, *_WEIGHT_AXES[node.operator])
+        (groups,) = fixed([x.shape[1] // weights.shape[1]])
+        sliding = _windows(node, x.shape[2:], weights.shape[2:])
+        if zeros:
+            y = quantized.convolve(b, x, zeros[0], weights, zeros[1], groups, sliding)
+        else:
+            y = windows.convolve(b, x, weights, None, groups, sliding)
+        return move_axis(b, y, 1, -1)
+
+    return _layer(b, node, sums)
+
+
+@lowers("TRANSPOSE_CONV", "stored")
+def transposed_convolution(b: Builder, node: Node, *_: Value) -> Any:
+    def sums(x: Value, weights: Value, zeros: Sequence[Value]) -> Value:
+        if zeros:
+            x = quantized.centred(b, x, zeros[0])
+            weights = quantized.centred(b, weights, reshape(b, zeros[1], (-1, 1, 1, 1)))
+        lengths = node.numbers(0)[1:3]
+        forward = _windows(node, lengths, weights.shape[1:3])
+        sliding = [w._replace(outputs=n) for w, n in zip(forward, lengths, strict=True)]
+        planes, taps = move_axis(b, x, -1, 1), move_axis(b, weights, -1, 0)
+        return move_axis(b, windows.convolve_transposed(b, planes, taps, None, 1, sliding), 1, -1)
+
+    return _layer(b, node, sums, (2, 1, 3))
+
+
+def _away_from_zero(x: Expr) -> Expr:
+    return as_integer(x + where(x < 0, -_PAST_A_TIE, _PAST_A_TIE))
+
+
+@lowers("MAX_POOL_2D AVERAGE_POOL_2D L2_POOL_2D", "stored")
+def pool(b: Builder, node: Node, x: Value) -> Any:
+    """A quantized one works on the integers, since its result has their steps."""
+    sliding = _windows(node, x.shape[1:3], [node.get("filterHeight"), node.get("filterWidth")])
+    planes, steps, unpadded = move_axis(b, x, -1, 1), node.results[0].steps, [(0, 0)] * 2
+    if node.operator == "MAX_POOL_2D":
+        y = windows.pool(b, planes, "max", sliding)
+    elif node.operator == "L2_POOL_2D":
+        y = b.map(sqrt, windows.average_pool(b, b.map(square, planes), sliding, unpadded))
+    elif steps:
+        means = windows.average_pool(b, b.map(as_float, planes, dtype=FLOAT), sliding, unpadded)
+        y = b.map(_away_from_zero, means, dtype=x.dtype)
+    else:
+        y = windows.average_pool(b, planes, sliding, unpadded)
+    y = move_axis(b, y, 1, -1)
+    return clamped(b, node, y, steps) if steps else activated(b, node, y)
+
+
+def _sources(node: Node, length: Extent, count: Extent) -> Any:
+    """How far into the input each output is, or its centre is. LiteRT finds this in float32."""
+    length, count = fixed([length, count])
+    require_size([count])
+    aligned = bool(node.get("alignCorners") and count > 1)
+    ratio = np.float32(length - aligned) / np.float32(count - aligned)
+    return (np.arange(count, dtype=np.float32) + 0.5 * node.get("halfPixelCenters")) * ratio
+
+
+@lowers("RESIZE_NEAREST_NEIGHBOR", "elements")
+def resize_nearest(b: Builder, node: Node, x: Value, _: Value) -> Value:
+    for axis, count in zip((1, 2), node.numbers(1), strict=True):
+        if count != x.shape[axis] or node.get("alignCorners"):
+            places = np.floor(_sources(node, x.shape[axis], count) + 0.5 * node.get("alignCorners"))
+            x = take(b, x, np.minimum(places, x.shape[axis] - 1).astype(np.int64), axis)
+    return x
+
+
+@lowers("RESIZE_BILINEAR")
+def resize_bilinear(b: Builder, node: Node, x: Value, _: Value) -> Value:
+    for axis, count in zip((1, 2), node.numbers(1), strict=True):
+        if count != x.shape[axis]:
+            sources = _sources(node, x.shape[axis], count) - 0.5 * node.get("halfPixelCenters")
+            below = np.floor(sources)[:, None]
+            places = (below + np.arange(2)).clip(0, x.shape[axis] - 1).astype(np.int64)
+            x = resampled(b, x, axis, places, np.abs(sources[:, None] - below - [1, 0]))
+    return x

@@ -1,0 +1,269 @@
+"""Operators that only move elements about, and those on shapes."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from mobilegemm.compiler.builder import Builder
+from mobilegemm.compiler.expression import equal, where
+from mobilegemm.compiler.frontends.tflite.node import Complex, Node, lowers
+from mobilegemm.compiler.frontends.tflite.numbers import activated, real, stored
+from mobilegemm.compiler.operators import movement as move
+from mobilegemm.compiler.operators import quantized
+from mobilegemm.compiler.operators.elementwise import cast, clamp
+from mobilegemm.compiler.sizes import Extent, broadcast_shapes, fixed, lowest
+from mobilegemm.compiler.tensor import Tensor, Value
+
+_IN_ONNX = {"EXPAND_DIMS": "Unsqueeze", "TILE": "Tile", "BROADCAST_TO": "Expand", "RANGE": "Range"}
+
+
+@lowers(" ".join(_IN_ONNX), "elements")
+def as_in_onnx(b: Builder, node: Node, *values: Value) -> Any:
+    return node.as_onnx(b, _IN_ONNX[node.operator], *values)
+
+
+@lowers("RESHAPE", "elements")
+def reshape(b: Builder, node: Node, x: Value, shape: Value | None = None) -> Value:
+    if shape is not None and shape.ndim == 1:
+        return move.reshape(b, x, node.numbers(1))
+    sizes = np.ravel(node.get("newShape", ()))[:99].tolist()
+    return move.reshape(b, x, [] if sizes == [0] else sizes)  # old files spell a scalar so
+
+
+@lowers("SQUEEZE", "elements")
+def squeeze(b: Builder, node: Node, x: Value) -> Any:
+    return node.as_onnx(b, "Squeeze", x, axes=node.get("squeezeDims", ())[:99])
+
+
+@lowers("TRANSPOSE", "elements")
+def transpose(b: Builder, node: Node, x: Value, _: Value) -> Value:
+    return move.transpose(b, x, *node.numbers(1))
+
+
+@lowers("REVERSE_V2", "elements")
+def reverse(b: Builder, node: Node, x: Value, _: Value) -> Value:
+    for axis in node.numbers(1):
+        x = move.along(b, x, axis, slice(None, None, -1))
+    return x
+
+
+@lowers("SLICE", "elements")
+def slice_(b: Builder, node: Node, x: Value, *_: Value) -> Value:
+    for axis, (start, size) in enumerate(zip(node.numbers(1), node.numbers(2), strict=True)):
+        end = x.shape[axis] if size == -1 else start + size
+        if min(map(lowest, (start, end - start, x.shape[axis] - end))) < 0:
+            raise ValueError(f"it takes {start} to {end} of {x.shape[axis]} elements")
+        x = move.along(b, x, axis, slice(start, end))
+    return x
+
+
+@lowers("STRIDED_SLICE", "elements")
+def strided_slice(b: Builder, node: Node, x: Value, *_: Value) -> Value:
+    """It is Python's indexing, with a bit in a mask for each None, ellipsis and whole number."""
+
+    def part(n: int, start: Extent, end: Extent, step: int) -> Any:
+        names = ("begin", "end", "ellipsis", "newAxis", "shrinkAxis")
+        no_start, no_end, dots, new, single = (node.get(f"{x}Mask") >> n & 1 for x in names)
+        if dots or new:
+            return ... if dots else None
+        if single:
+            return 0 if no_start else start
+        end = start + end if node.get("offset") else end
+        return slice(None if no_start else start, None if no_end else end, step)
+
+    given = zip(*map(node.numbers, (1, 2, 3)), strict=True)
+    return move.pick(b, x, *(part(n, *numbers) for n, numbers in enumerate(given)))
+
+
+@lowers("SPLIT", "elements")
+def split(b: Builder, node: Node, _: Value, x: Value) -> Any:
+    count, axis = len(node.results), node.number(0)
+    return node.as_onnx(b, "Split", x, axis=axis, split=[x.shape[axis] // count] * count)
+
+
+@lowers("SPLIT_V", "elements")
+def split_unevenly(b: Builder, node: Node, x: Value, *_: Value) -> Any:
+    sizes, axis = node.numbers(1), node.number(2)
+    rest = x.shape[axis] - sum(sizes) - 1
+    return node.as_onnx(b, "Split", x, axis=axis, split=[rest if n == -1 else n for n in sizes])
+
+
+@lowers("UNPACK", "elements")
+def unpack(b: Builder, node: Node, x: Value) -> tuple[Value, ...]:
+    if x.shape[node.get("axis")] != len(node.results):
+        raise ValueError(f"it takes {len(node.results)} parts from shape {list(x.shape)}")
+    return tuple(move.along(b, x, node.get("axis"), n) for n in range(len(node.results)))
+
+
+@lowers("PACK", "elements")
+def pack(b: Builder, node: Node, *values: Value) -> Value:
+    return move.stack(b, values, node.get("axis"))
+
+
+@lowers("CONCATENATION", "elements")
+def concatenation(b: Builder, node: Node, *values: Value) -> Value:
+    """Unlike other movement, it rescales an input whose steps are not the result's."""
+    result = node.results[0]
+
+    def rescaled() -> Iterator[Value]:
+        for x, slot in zip(values, node.sources, strict=True):
+            same = not (slot and slot.steps and result.steps) or slot.steps == result.steps
+            yield x if same else stored(b, real(b, x, slot), result)
+
+    y = node.as_onnx(b, "Concat", *rescaled(), axis=node.get("axis"))
+    if node.activation == "NONE":
+        return y  # type: ignore[no-any-return]
+    return stored(b, activated(b, node, real(b, y, result)), result)  # type: ignore[no-any-return]
+
+
+def _widths(node: Node, index: int) -> list[tuple[Extent, Extent]]:
+    numbers = node.numbers(index)
+    if any(lowest(number) < 0 for number in numbers):
+        raise ValueError(f"it pads by {numbers}")
+    return list(zip(numbers[::2], numbers[1::2], strict=True))
+
+
+def _zero(node: Node) -> int:
+    steps = node.results[0].steps
+    return int(steps.zero) if steps else 0
+
+
+@lowers("PAD PADV2", "elements")
+def pad(b: Builder, node: Node, x: Value, _: Value, fill: Value | None = None) -> Value:
+    return move.pad(b, x, _widths(node, 1), _zero(node) if fill is None else fill)
+
+
+@lowers("MIRROR_PAD", "elements")
+def mirror_pad(b: Builder, node: Node, x: Value, _: Value) -> Value:
+    if node.get("mode"):
+        fixed(x.shape)
+    return move.pad(b, x, _widths(node, 1), mode="symmetric" if node.get("mode") else "reflect")
+
+
+def _ids(b: Builder, ids: Value) -> Value:
+    """None counts from the end, as it does in ONNX."""
+    if (step := b.step_in(ids)) is None or lowest(step.least) < 0:
+        b.require(lambda i: i >= 0, ids)
+    return ids
+
+
+@lowers("GATHER", "elements")
+def gather(b: Builder, node: Node, x: Value, ids: Value) -> Value:
+    axis, shared = range(x.ndim)[node.get("axis")], node.get("batchDims")
+    shared += ids.ndim * (shared < 0)
+    if not shared:
+        return move.take(b, x, _ids(b, ids), axis)
+    batches = [move.places(b, ids.shape, n) for n in range(shared)]
+    rows = move.gather(b, move.move_axis(b, x, axis, shared), [*batches, _ids(b, ids)])
+    skipped = range(ids.ndim, ids.ndim + axis - shared)
+    return b.move(lambda a: np.moveaxis(a, skipped, range(shared, axis)), rows)
+
+
+@lowers("GATHER_ND", "elements")
+def gather_nd(b: Builder, node: Node, x: Value, ids: Value) -> Any:
+    return node.as_onnx(b, "GatherND", x, _ids(b, ids))
+
+
+@lowers("EMBEDDING_LOOKUP", "stored")
+def embedding_lookup(b: Builder, node: Node, ids: Value, table: Value) -> Any:
+    """A quantized table gives floats if its result is not quantized, and may have a scale a row."""
+    ids, slot = _ids(b, ids), node.sources[1]
+    rows = move.take(b, table, ids, 0)
+    if not slot or not slot.steps or node.results[0].steps:
+        return rows
+    steps = (move.take(b, x, ids, 0) if x.ndim == table.ndim else x for x in slot.steps)
+    return quantized.dequantize(b, rows, *steps)
+
+
+@lowers("SCATTER_ND", "stored")
+def scatter_nd(b: Builder, node: Node, ids: Value, updates: Value, _: Value) -> Any:
+    zeros = move.full(b, node.numbers(2), 0, updates.dtype)
+    combiner = "max" if updates.dtype.kind == "b" else "add"
+    return node.as_onnx(b, "ScatterND", zeros, _ids(b, ids), updates, reduction=combiner)
+
+
+@lowers("DYNAMIC_UPDATE_SLICE", "elements")
+def update_slice(b: Builder, node: Node, x: Value, update: Value, starts: Value) -> Value:
+    """A start that would put the update beyond an end is moved back."""
+
+    def along(axis: int) -> Value:
+        room = fixed([x.shape[axis] - update.shape[axis]])[0]
+        start = move.pick(b, starts, axis) if room else np.array(0)
+        return b.map(
+            lambda i, first: i + clamp(first, 0, room), move.places(b, update.shape, axis), start
+        )
+
+    partial = [axis for axis in range(x.ndim) if update.shape[axis] != x.shape[axis]]
+    if not partial:
+        return update
+    index = [along(axis) for axis in range(partial[-1] + 1)]
+    return move.scatter(b, x, [move.reshape(b, i, i.shape[: len(index)]) for i in index], update)
+
+
+@lowers("ONE_HOT", "stored")
+def one_hot(b: Builder, node: Node, ids: Value, _: Value, on: Value, off: Value) -> Value:
+    classes, ends = move.places(b, [node.number(1)], 0), (move.reshape(b, v, ()) for v in (on, off))
+    given = (move.pick(b, ids, ..., None), classes, *ends)
+    y = b.map(lambda i, n, yes, no: where(equal(i, n), yes, no), *given, dtype=on.dtype)
+    return move.move_axis(b, y, -1, node.get("axis"))
+
+
+@lowers("DEPTH_TO_SPACE SPACE_TO_DEPTH", "elements")
+def depth_and_space(b: Builder, node: Node, x: Value) -> Value:
+    name, planes = node.operator.title().replace("_", ""), move.move_axis(b, x, -1, 1)
+    return move.move_axis(b, node.as_onnx(b, name, planes, blocksize=node.get("blockSize")), 1, -1)
+
+
+@lowers("SPACE_TO_BATCH_ND", "elements")
+def space_to_batch(b: Builder, node: Node, x: Value, *_: Value) -> Value:
+    """Converters spell a dilated convolution with this and its inverse."""
+    blocks, rank = node.numbers(1), len(node.numbers(1))
+    rest = x.shape[1 + rank :]
+    x = move.pad(b, x, [(0, 0), *_widths(node, 2), *[(0, 0)] * len(rest)], _zero(node))
+    space = [length // block for length, block in zip(x.shape[1:], blocks, strict=False)]
+    pairs = [n for pair in zip(space, blocks, strict=True) for n in pair]
+    phases = move.reshape(b, x, [x.shape[0], *pairs, *rest])
+    moved = b.move(lambda a: np.moveaxis(a, range(2, 2 * rank + 1, 2), range(rank)), phases)
+    return move.reshape(b, moved, [x.shape[0] * math.prod(blocks), *space, *rest])
+
+
+@lowers("BATCH_TO_SPACE_ND", "elements")
+def batch_to_space(b: Builder, node: Node, x: Value, *_: Value) -> Value:
+    blocks, rank = node.numbers(1), len(node.numbers(1))
+    batch, rest = x.shape[0] // math.prod(blocks), x.shape[1 + rank :]
+    phases = move.reshape(b, x, [*blocks, batch, *x.shape[1:]])
+    moved = b.move(lambda a: np.moveaxis(a, range(rank), range(2, 2 * rank + 1, 2)), phases)
+    space = [length * block for length, block in zip(x.shape[1:], blocks, strict=False)]
+    woven = move.reshape(b, moved, [batch, *space, *rest])
+    # In a buffer of its own, the crop is one view and not a piece for each phase.
+    whole = b.tensor(b.copied(woven), x.dtype) if isinstance(woven, Tensor) else woven
+    crops = [(-before, -after) for before, after in _widths(node, 2)]
+    return move.pad(b, whole, [(0, 0), *crops, *[(0, 0)] * len(rest)])
+
+
+@lowers("SHAPE", "stored")
+def shape(b: Builder, node: Node, x: Value | Complex) -> Value:
+    sizes = node.as_onnx(b, "Shape", x.real if isinstance(x, Complex) else x)
+    return cast(b, sizes, node.results[0].dtype)
+
+
+@lowers("RANK", "stored")
+def rank(b: Builder, node: Node, x: Value) -> Value:
+    return np.array(x.ndim, np.int32)
+
+
+@lowers("BROADCAST_ARGS", "stored")
+def broadcast_args(b: Builder, node: Node, one: Value, _: Value) -> Value:
+    return np.array(fixed(broadcast_shapes(node.numbers(0), node.numbers(1))), one.dtype)
+
+
+@lowers("FILL", "elements")
+def fill(b: Builder, node: Node, _: Value, value: Value) -> Value:
+    return move.broadcast(b, move.reshape(b, value, ()), node.numbers(0))
+
+
+@lowers("ZEROS_LIKE", "elements")
+def zeros_like(b: Builder, node: Node, x: Value) -> Value:
+    return move.full(b, x.shape, _zero(node), x.dtype)

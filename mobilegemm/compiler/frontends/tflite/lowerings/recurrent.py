@@ -1,0 +1,125 @@
+"""The fused recurrent layers. Their states are variable tensors, and they always run in floats."""
+
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from mobilegemm.compiler.builder import Builder
+from mobilegemm.compiler.errors import UnsupportedError
+from mobilegemm.compiler.frontends.tflite.file import Slot
+from mobilegemm.compiler.frontends.tflite.node import Node, lowers
+from mobilegemm.compiler.frontends.tflite.numbers import activated, activation, real, stored
+from mobilegemm.compiler.operators import cells
+from mobilegemm.compiler.operators.elementwise import clamp, sigmoid
+from mobilegemm.compiler.operators.movement import concatenate, full, move_axis, pick, reshape
+from mobilegemm.compiler.operators.products import contract
+from mobilegemm.compiler.tensor import Value
+
+_LSTM_INPUTS = 24
+_LSTM_STATES = (18, 19)
+
+
+def _reals(b: Builder, node: Node, count: int) -> list[Any]:
+    given = [real(b, *pair) for pair in zip(node.inputs, node.sources, strict=True)]
+    return given + [None] * (count - len(given))
+
+
+def _stored(b: Builder, node: Node, places: Sequence[int], *values: Value) -> tuple[Any, ...]:
+    """Of the output, and then the variables."""
+    slots: list[Any] = [node.results[0], *(node.sources[n] for n in places)]
+    return tuple(stored(b, x, slot) for x, slot in zip(values, slots, strict=True))
+
+
+def _layer(
+    b: Builder, node: Node, cell: cells.Cell, x: Value, weights: Value, bias: Value, *start: Value
+) -> list[Value]:
+    """The outputs, and then each final state. An input of two axes is a single frame."""
+    single, time = x.ndim == 2, 0 if node.get("timeMajor") else 1
+    frames = pick(b, x, None) if single else move_axis(b, x, time, 0)
+    projected = cells.project(b, frames, pick(b, weights, None), pick(b, bias, None), [False])
+    first = [reshape(b, state, (1, frames.shape[1], -1)) for state in start]
+    y, *last = cells.run(b, cell, projected, first, [False])
+    y = pick(b, y, 0, 0) if single else move_axis(b, pick(b, y, slice(None), 0), 0, time)
+    return [y, *(reshape(b, new, old.shape) for new, old in zip(last, start, strict=True))]
+
+
+@dataclass(frozen=True)
+class _Projected:
+    """A cell whose output goes through any projection, and is rounded as its tensor would be."""
+
+    cell: cells.Cell
+    weights: Value | None
+    bias: Value | None
+    limit: float
+    slot: Slot
+
+    def step(self, b: Builder, states: Sequence[Value], projected: Value) -> list[Value]:
+        h, *rest = self.cell.step(b, states, projected)
+        if self.weights is not None:
+            h = contract(b, "dbo", (h, "dbu"), (self.weights, "ou"))
+            h = h if self.bias is None else b.map(operator.add, h, self.bias)
+            h = b.map(lambda v: clamp(v, -self.limit, self.limit), h)
+        return [real(b, stored(b, h, self.slot), self.slot), *rest]
+
+
+def _limit(node: Node, option: str) -> float:
+    return float(node.get(option)) if node.get(option) > 0 else np.inf
+
+
+@lowers("LSTM UNIDIRECTIONAL_SEQUENCE_LSTM", "stored", _LSTM_STATES)
+def lstm(b: Builder, node: Node, *_: Value) -> tuple[Any, ...]:
+    given = _reals(b, node, _LSTM_INPUTS)
+    if node.get("kernelType") or node.get("diagonalRecurrentTensors"):
+        raise UnsupportedError("its basic and its diagonal forms are not supported")
+    if any(scale is not None for scale in given[20:]):
+        raise UnsupportedError("it has layer normalization, which is not supported")
+    coupled, units = given[1] is None, given[2].shape[0]
+
+    def gates(i: Any, f: Any, new: Any, o: Any) -> Value:
+        """In the cell's order. A coupled input gate opens as the forget gate shuts."""
+        i = b.map(operator.neg, f) if coupled else i
+        return concatenate(b, [x for x in (i, o, f, new) if x is not None], 0)
+
+    peep_i, peep_f, peep_o = given[9:12]
+    peepholes = full(b, [3 * units], 0) if peep_f is None else gates(peep_i, peep_f, None, peep_o)
+    curve, limit = partial(activation, node.activation), _limit(node, "cellClip")
+    if (memory := node.sources[19]) and memory.steps:  # it saturates at every step
+        limit = min(limit, float(memory.steps.scale) * np.iinfo(memory.dtype).max)
+    cell = cells.Lstm(
+        *(pick(b, gates(*given[5:9]), None), pick(b, peepholes, None, None), coupled),
+        *(sigmoid, curve, curve, limit),
+    )
+    whole = _Projected(cell, given[16], given[17], _limit(node, "projClip"), node.results[0])
+    layer = given[0], gates(*given[1:5]), gates(*given[12:16]), *given[18:20]
+    return _stored(b, node, _LSTM_STATES, *_layer(b, node, whole, *layer))
+
+
+@lowers("RNN UNIDIRECTIONAL_SEQUENCE_RNN", "stored", (4,))
+def rnn(b: Builder, node: Node, *_: Value) -> tuple[Any, ...]:
+    x, weights, recurrent, bias, h = _reals(b, node, 5)
+    cell = cells.Rnn(pick(b, recurrent, None), partial(activation, node.activation))
+    return _stored(b, node, [4], *_layer(b, node, cell, x, weights, bias, h))
+
+
+@lowers("SVDF", "stored", (4,))
+def svdf(b: Builder, node: Node, *_: Value) -> tuple[Any, ...]:
+    """Each filter takes one feature of a frame, and weighs that with its last few values."""
+    x, features, times, bias, past = _reals(b, node, 5)
+    batch, (filters, memory), rank = x.shape[0], times.shape, node.get("rank")
+    newest, slot = contract(b, "bf", (x, "bi"), (features, "fi")), node.sources[4]
+    newest = real(b, stored(b, newest, slot), slot)  # type: ignore[arg-type]
+    kept = pick(b, reshape(b, past, (batch, filters, memory)), ..., slice(1, None))
+    window = concatenate(b, [kept, pick(b, newest, ..., None)], -1)
+    grouped = (filters // rank, rank, memory)
+    y = contract(
+        b,
+        "bu",
+        (reshape(b, window, (batch, *grouped)), "burm"),
+        (reshape(b, times, grouped), "urm"),
+    )
+    y = activated(b, node, y if bias is None else b.map(operator.add, y, bias))
+    return _stored(b, node, [4], y, reshape(b, window, past.shape))

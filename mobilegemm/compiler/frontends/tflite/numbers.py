@@ -1,0 +1,67 @@
+"""Going between a tensor's stored integers and the real numbers that they stand for."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from mobilegemm.compiler.builder import Builder
+from mobilegemm.compiler.expression import Expr
+from mobilegemm.compiler.frontends.tflite.file import Slot, Steps
+from mobilegemm.compiler.frontends.tflite.node import Complex, Lowering, Node
+from mobilegemm.compiler.operators import quantized
+from mobilegemm.compiler.operators.elementwise import clamp, tanh
+from mobilegemm.compiler.tensor import Value
+
+BOUNDS = {
+    "NONE": (-math.inf, math.inf),
+    "RELU": (0, math.inf),
+    "RELU_N1_TO_1": (-1, 1),
+    "RELU6": (0, 6),
+    "RELU_0_TO_1": (0, 1),
+}
+
+
+def activation(name: str, x: Expr) -> Expr:
+    return tanh(x) if name == "TANH" else clamp(x, *BOUNDS[name])
+
+
+def real(b: Builder, x: Any, slot: Slot | None) -> Any:
+    return quantized.dequantize(b, x, *slot.steps) if slot and slot.steps else x
+
+
+def stored(b: Builder, x: Any, slot: Slot) -> Any:
+    if not slot.steps or x.dtype.kind != "f":
+        return x
+    return quantized.requantize(b, x, 1 / slot.steps.scale, slot.steps.zero, slot.dtype)
+
+
+def activated(b: Builder, node: Node, y: Any) -> Any:
+    name = node.activation
+    return y if name == "NONE" else b.map(lambda v: activation(name, v), y)
+
+
+def clamped(b: Builder, node: Node, y: Value, steps: Steps) -> Value:
+    """The fused activation, on integers. A bound that their type already keeps costs nothing."""
+    held, zero = np.iinfo(y.dtype), int(steps.zero)
+    ends = np.array(BOUNDS[node.activation], np.float32) / steps.scale
+    low, high = np.trunc(ends + np.copysign(0.5, ends)) + zero
+    low, high = (low if low > held.min else -math.inf), (high if high < held.max else math.inf)
+    return y if (low, high) == BOUNDS["NONE"] else b.map(lambda v: clamp(v, low, high), y)
+
+
+def _listed(results: Any) -> list[Any]:
+    return list(results) if type(results) is tuple else [results]
+
+
+def lowered(b: Builder, lowering: Lowering, node: Node) -> list[Any]:
+    """The node's outputs as the file stores them, and then its variables' new values."""
+    if lowering.takes == "reals":
+        reals = [real(b, *pair) for pair in zip(node.inputs, node.sources, strict=True)]
+        results = _listed(lowering.run(b, node, *reals))
+        return [stored(b, activated(b, node, y), slot) for y, slot in zip(results, node.results)]  # noqa: B905
+    if lowering.takes == "stored" or not any(isinstance(x, Complex) for x in node.inputs):
+        return _listed(lowering.run(b, node, *node.inputs))
+    sides = ([x[n] if isinstance(x, Complex) else x for x in node.inputs] for n in (0, 1))
+    halves = [_listed(lowering.run(b, node, *side)) for side in sides]
+    return list(map(Complex, *halves))

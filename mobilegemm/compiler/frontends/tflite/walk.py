@@ -1,0 +1,331 @@
+"""One walk over a TFLite graph, which folds its shapes, constants and branches as it goes."""
+
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+
+from mobilegemm.compiler import limits
+from mobilegemm.compiler.builder import Builder
+from mobilegemm.compiler.errors import LimitError, UnsupportedError
+from mobilegemm.compiler.frontends import problems
+from mobilegemm.compiler.frontends.files import decoded, shown
+from mobilegemm.compiler.frontends.onnx.node import NotConstantError
+from mobilegemm.compiler.frontends.ports import ModelError, option
+from mobilegemm.compiler.frontends.tflite import lowerings
+from mobilegemm.compiler.frontends.tflite.file import Operator, Slot, Subgraph, TfliteFile
+from mobilegemm.compiler.frontends.tflite.loops import run_while
+from mobilegemm.compiler.frontends.tflite.node import LOWERINGS, Complex, Node
+from mobilegemm.compiler.frontends.tflite.numbers import lowered
+from mobilegemm.compiler.operators.movement import full
+from mobilegemm.compiler.sizes import fixed
+from mobilegemm.compiler.tensor import Tensor, Value
+from mobilegemm.discover import modules_in
+from mobilegemm.recipes.model import ModelFile
+
+modules_in(lowerings)
+
+_CALLS = {
+    "CALL_ONCE": ["initSubgraphIndex"],
+    "IF": ["thenSubgraphIndex", "elseSubgraphIndex"],
+    "WHILE": ["condSubgraphIndex", "bodySubgraphIndex"],
+    "STABLEHLO_COMPOSITE": ["decompositionSubgraphIndex"],
+}
+"""The options that name the graphs that an operator runs."""
+_ON_VARIABLES = ("VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE")
+_MOST_VISITS = 2 * limits.MOST_NODES
+"""A loop's nodes are visited for each step while it is counted out."""
+
+
+class _NodeError(NotConstantError):
+    """Says why a node was refused. A loop that catches one tries again, unrolled."""
+
+    def __init__(self, reason: str, options: Sequence[str] = ()) -> None:
+        self.reason, self.options = reason, options
+
+
+def _name(graph: Subgraph, operator: Operator) -> str:
+    """Operators have no names, so each goes by its output's."""
+    names = (graph.tensors[number].name for number in operator.outputs)
+    return shown(next(names, "") or operator.kind)
+
+
+def _handle(operator: Operator) -> str:
+    parts = (operator.options.get(key) for key in ("container", "sharedName"))
+    return "/".join(map(decoded, filter(None, parts))) or "variable"
+
+
+def _refusal(kind: str) -> str:
+    if kind.startswith("CUSTOM Flex"):
+        return (
+            f"{kind.removeprefix('CUSTOM ')}: Flex operators need TensorFlow itself; "
+            "convert the model without SELECT_TF_OPS"
+        )
+    if kind.startswith("CUSTOM"):
+        return f"{kind.removeprefix('CUSTOM ')}: custom operators are not supported"
+    return f"{kind}: this operator is not supported"
+
+
+def _constant(slot: Slot) -> Any:
+    """An empty one has no data."""
+    if slot.data is None:
+        return np.zeros(slot.shape, slot.dtype) if 0 in slot.shape else None
+    return Complex(slot.data.real, slot.data.imag) if slot.dtype.kind == "c" else slot.data
+
+
+class Walk:
+    def __init__(self, source: TfliteFile, file: ModelFile) -> None:
+        self._source, self._file, self._main = source, file, source.graphs[source.main]
+        self._variables: dict[Any, Any] = {}
+        """By a resource's name, or by a variable tensor's identity."""
+        self._needs: dict[object, list[Operator]] = {}
+        self._visits = self._depth = 0
+
+    # ---- What can be told without any shapes ----
+
+    def _called(self, operator: Operator) -> list[Subgraph]:
+        numbers = [operator.options.get(key, 0) for key in _CALLS.get(operator.kind, ())]
+        if any(not 0 <= number < len(self._source.graphs) for number in numbers):
+            raise ModelError(self._file, ["it is damaged: it calls a graph that it doesn't have"])
+        return [self._source.graphs[number] for number in numbers]
+
+    def _reachable(self, once: bool) -> list[Subgraph]:
+        """With or without those that only set the variables up."""
+        graphs, seen = [self._main], {id(self._main)}
+        for graph in graphs:
+            for operator in graph.operators:
+                for called in (
+                    self._called(operator) if once or operator.kind != "CALL_ONCE" else ()
+                ):
+                    graphs += [called] * (id(called) not in seen)
+                    seen.add(id(called))
+        return graphs
+
+    def _unsupported(self) -> Iterator[str]:
+        found: dict[str, list[str]] = {}
+        for graph in self._reachable(once=True):
+            for x in graph.operators:
+                if x.kind not in (*LOWERINGS, *_CALLS, *_ON_VARIABLES):
+                    found.setdefault(_refusal(x.kind), []).append(_name(graph, x))
+                    continue
+                slots = (graph.tensors[n] for n in (*x.inputs, *x.outputs) if n >= 0)
+                if problem := next((slot.problem for slot in slots if slot.problem), ""):
+                    reason = f"{x.kind}: a tensor is not supported, since {problem}"
+                    found.setdefault(reason, []).append(_name(graph, x))
+        return (problems.sentence(*problem) for problem in found.items())
+
+    def _origins(self, numbers: Iterable[int]) -> list[str]:
+        """The inputs whose values some tensors of the main graph depend on."""
+        needed = set(numbers)
+        for operator in reversed(self._main.operators):
+            if needed.intersection(operator.outputs) and operator.kind not in ("SHAPE", "RANK"):
+                needed.update(operator.inputs)
+        free = (name for name in self._source.inputs if name not in self._file.constants)
+        return [name for name in free if self._source.inputs[name] in needed]
+
+    def deciding_inputs(self) -> set[str]:
+        branches = (x for x in self._main.operators if x.kind == "IF")
+        return set(self._origins(number for x in branches for number in x.inputs[:1]))
+
+    # ---- Variables ----
+
+    def _written(self) -> set[str] | None:
+        """The resources that a call assigns to, or None if it passes their handles around."""
+        names = set()
+        for graph in self._reachable(once=False):
+            made = {x.outputs: _handle(x) for x in graph.operators if x.kind == "VAR_HANDLE"}
+            for x in (x for x in graph.operators if x.kind == "ASSIGN_VARIABLE"):
+                if x.inputs[:1] not in made:
+                    return None
+                names.add(made[x.inputs[:1]])
+        return names
+
+    def _keep_variables(self) -> dict[Any, Any]:
+        """Makes a state of each that a call changes, and gives those states' buffers."""
+        for operator in (x for x in self._main.operators if x.kind == "CALL_ONCE"):
+            graph = self._called(operator)[0]
+            self._graph(graph, [], [], effects=True)
+        written = self._written()
+        names = {key: key for key in self._variables if written is None or key in written}
+        for graph in self._reachable(once=False):
+            for slot in (slot for slot in graph.tensors if slot.is_variable and not slot.problem):
+                zero = slot.steps.zero if slot.steps and slot.dtype == np.int8 else 0
+                shape = [n if n >= 0 else 1 for n in slot.shape]
+                self._variables[id(slot)] = full(self._b, shape, zero, slot.dtype)
+                names[id(slot)] = slot.name or "variable"
+        # A streamed model is the offline one on an endless input, and so starts only once.
+        taken, buffers = set(self._source.inputs), {}
+        for key, name in () if self._b.endless else names.items():
+            while name in taken:
+                name += "_"
+            taken.add(name)
+            start = self._variables[key]
+            buffers[key], self._variables[key] = self._b.state(
+                name, start.shape, start.dtype, start if start.any() else None
+            )
+        return buffers
+
+    def _with_variables(self, graph: Subgraph, given: Sequence[Any], wanted: Sequence[int]) -> Any:
+        """For a loop, which carries the variables after its own values. They are wanted as ~n."""
+        count, outer = len(graph.inputs), self._variables
+        self._variables = dict(zip(outer, given[count:], strict=True))
+        try:
+            tensors = [number for number in wanted if number >= 0]
+            found = iter(self._graph(graph, given[:count], tensors, len(tensors) < len(wanted)))
+            if len(self._variables) > len(outer):
+                raise UnsupportedError("it assigns to a variable that has no first value")
+            after = list(self._variables.values())
+            return [next(found) if number >= 0 else after[~number] for number in wanted]
+        finally:
+            self._variables = outer
+
+    # ---- The walk ----
+
+    def __call__(self, b: Builder, inputs: dict[str, Value]) -> dict[str, Value]:
+        if refused := list(self._unsupported()):
+            raise ModelError(self._file, refused)
+        self._b, outputs = b, self._source.outputs
+        try:
+            buffers = self._keep_variables()
+            before = dict(self._variables)
+            results = self._graph(self._main, list(inputs.values()), list(outputs.values()), True)
+            for key, buffer in buffers.items():
+                old, new = before[key], self._variables[key]
+                if (old.shape, old.dtype) != (new.shape, new.dtype):
+                    raise UnsupportedError("a variable changes its shape or its type")
+                b.update(buffer, new)
+            if not all(isinstance(x, Tensor | np.ndarray) for x in results):
+                raise ValueError("an output is not an array of real numbers")
+        except _NodeError as error:
+            raise ModelError(
+                self._file, [error.reason], error.options, len(error.options)
+            ) from None
+        except UnsupportedError as error:
+            raise ModelError(self._file, [str(error)]) from None
+        except ModelError:
+            raise
+        except problems.MALFORMED as error:
+            raise ModelError(self._file, [problems.malformed(error)]) from None
+        return dict(zip(outputs, results, strict=True))
+
+    def _needed(self, graph: Subgraph, wanted: Sequence[int], effects: bool) -> list[Operator]:
+        """With `effects`, or before a variable is read, all that may change one is needed too."""
+        key = (id(graph), tuple(wanted), effects)
+        if key not in self._needs:
+            tensors, kept = set(wanted), []
+            for x in reversed(graph.operators):
+                changes = x.kind in (*_CALLS, "ASSIGN_VARIABLE") and x.kind != "CALL_ONCE"
+                changes |= any(graph.tensors[n].is_variable for n in x.inputs if n >= 0)
+                if tensors.intersection(x.outputs) or (effects and changes):
+                    kept.append(x)
+                    tensors.update(x.inputs)
+                    effects |= changes or x.kind == "READ_VARIABLE"
+            self._needs[key] = kept[::-1]
+        return self._needs[key]
+
+    def _graph(
+        self, graph: Subgraph, given: Sequence[Any], wanted: Sequence[int], effects: bool
+    ) -> list[Any]:
+        if self._depth > problems.MOST_NESTING:
+            raise LimitError(f"its loops or branches nest more than {problems.MOST_NESTING} deep")
+        values = dict(zip(graph.inputs, given, strict=True))
+
+        def value(number: int) -> Any:
+            slot = graph.tensors[number]
+            if slot.is_variable and id(slot) in self._variables:
+                return self._variables[id(slot)]
+            if number not in values and (found := _constant(slot)) is not None:
+                values[number] = found
+            if number not in values:
+                raise _NodeError(
+                    f"it is damaged: nothing makes {shown(slot.name)!r} before its use"
+                )
+            return values[number]
+
+        self._depth += 1
+        try:
+            for operator in self._needed(graph, wanted, effects):
+                inputs = [value(number) if number >= 0 else None for number in operator.inputs]
+                results = self._attempt(graph, operator, inputs)
+                values.update(zip(operator.outputs, results, strict=False))
+        finally:
+            self._depth -= 1
+        return list(map(value, wanted))
+
+    def _attempt(self, graph: Subgraph, operator: Operator, inputs: list[Any]) -> list[Any]:
+        name, options = _name(graph, operator), []
+        self._visits += 1
+        if self._visits > _MOST_VISITS:
+            raise LimitError(f"its loops take more than {_MOST_VISITS:,} nodes to count out")
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                self._b.node = name
+                results = list(map(self._b.settled, self._operator(graph, operator, inputs)))
+            for number, result in zip(operator.outputs, results, strict=True):
+                declared = graph.tensors[number].dtype
+                if isinstance(result, Tensor | np.ndarray) and result.dtype != declared:
+                    raise ValueError(f"it gives {result.dtype.name}, not {declared.name}")
+            return results
+        except (_NodeError, ModelError):
+            raise
+        except NotConstantError as error:
+            origins = self._origins([operator.inputs[error.index]]) if graph is self._main else []
+            unknown = inputs[error.index]
+            reason = problems.not_constant(self._b.follows_sizes(unknown), origins)
+            options = [
+                option("constant", x, "VALUE") for x in origins if problems.BY_CONSTANT in reason
+            ]
+        except UnsupportedError as error:
+            reason = str(error)
+        except LimitError as error:
+            located = str(error).startswith("at node")
+            raise error if located else LimitError(f"at node {name!r}, {error}") from None
+        except problems.MALFORMED as error:
+            reason = problems.malformed(error)
+        raise _NodeError(problems.sentence(f"{operator.kind}: {reason}", [name]), options)
+
+    def _weights_as_stored(self, node: Node) -> AbstractContextManager[None]:
+        """Narrow weights in a float layer stay narrow, unless the user gives it a precision."""
+        if self._file.precision or self._b.node in self._file.precisions:
+            return nullcontext()
+        pairs = zip(node.inputs, node.sources, strict=True)
+        weights = [slot for x, slot in pairs if slot and isinstance(x, np.ndarray) and x.ndim > 1]
+        floats = all(slot.dtype.kind == "f" for slot in node.results)
+        if floats and any(slot.steps and slot.dtype.itemsize == 1 for slot in weights):
+            return self._b.in_precision("int8")
+        return self._b.in_precision("f16") if any(x.is_half for x in weights) else nullcontext()
+
+    def _operator(self, graph: Subgraph, operator: Operator, inputs: list[Any]) -> list[Any]:
+        kind, called = operator.kind, self._called(operator)
+        sources = [graph.tensors[number] if number >= 0 else None for number in operator.inputs]
+        results = [graph.tensors[number] for number in operator.outputs]
+        wanted = [True] * len(results)
+        node = Node(kind, 0, inputs, operator.options, wanted, self._b.known, {}, sources, results)
+        if kind == "VAR_HANDLE":
+            return [_handle(operator)]
+        if kind in _ON_VARIABLES and not isinstance(inputs[0], str):
+            raise ValueError("its first input is not a variable")
+        if kind == "READ_VARIABLE":
+            if inputs[0] not in self._variables:
+                raise UnsupportedError("it reads a variable that has no first value")
+            return [self._variables[inputs[0]]]
+        if kind == "ASSIGN_VARIABLE":
+            self._variables[inputs[0]] = inputs[1]
+            return []
+        if kind == "WHILE":
+            start = [*inputs, *self._variables.values()]
+            last = run_while(self._b, self._with_variables, called[0], called[1], start)
+            self._variables = dict(zip(self._variables, last[len(inputs) :], strict=True))
+            return last[: len(inputs)]
+        if called:
+            chosen = called[kind == "IF" and not fixed(node.numbers(0))[0]]
+            return self._graph(chosen, inputs[kind == "IF" :], chosen.outputs, effects=True)
+        with self._weights_as_stored(node):
+            found = lowered(self._b, LOWERINGS[kind], node)
+        for place, value in zip(LOWERINGS[kind].changes, found[len(results) :], strict=True):
+            if id(sources[place]) not in self._variables:
+                raise ValueError("its state is not a variable")
+            self._variables[id(sources[place])] = value
+        return found[: len(results)]
