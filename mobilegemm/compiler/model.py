@@ -24,11 +24,13 @@ from mobilegemm.compiler.graph import Graph
 from mobilegemm.compiler.memory import Memory, plan_memory
 from mobilegemm.compiler.passes.bytes import pack_bytes, with_unsigned_inputs
 from mobilegemm.compiler.passes.fuse import fuse
+from mobilegemm.compiler.passes.gates import recognize_cells
 from mobilegemm.compiler.passes.hoist import hoist
 from mobilegemm.compiler.passes.layouts import choose_layouts, find_axes
 from mobilegemm.compiler.passes.order import outputs_last
 from mobilegemm.compiler.passes.place import place_copies
 from mobilegemm.compiler.passes.precision import Layer, lower_precision
+from mobilegemm.compiler.passes.reroll import reroll
 from mobilegemm.compiler.passes.states import order_updates, split_states
 from mobilegemm.compiler.passes.switches import with_switches
 from mobilegemm.compiler.streaming.rewrite import stream
@@ -37,7 +39,15 @@ from mobilegemm.compiler.tiling import Machine
 from mobilegemm.frameworks.litert import is_tflite
 from mobilegemm.recipes.model import ModelFile, file_digest
 
-PASSES = (pack_bytes, fuse, split_states, place_copies, outputs_last, order_updates)
+PASSES = (
+    pack_bytes,
+    fuse,
+    recognize_cells,
+    split_states,
+    place_copies,
+    outputs_last,
+    order_updates,
+)
 """Those that are the same for every machine."""
 
 
@@ -130,7 +140,7 @@ def _read(file: ModelFile) -> Model:
             x.name: (x.shape, graph.delays[x.name]) for x in graph.outputs if x.name in graph.delays
         }
         graph = with_samples(graph, file.stft) if file.stft else graph
-        graph, layers = lower_precision(hoist(graph), file.precision_of)
+        graph, layers = lower_precision(hoist(reroll(graph)), file.precision_of)
         graph = with_switches(graph, file.switches) if file.switches else graph
     except (UnsupportedError, LimitError) as error:
         raise ModelError(file, str(error).splitlines()) from None

@@ -206,7 +206,7 @@ def test_names_that_resemble_our_own_are_free(tmp_path, name):
 @pytest.mark.parametrize("command", ["build", "generate", "verify", "bench", "tune"])
 def test_help_says_what_the_files_are_and_offers_only_what_applies(command):
     text = " ".join(cli(command, "--help").stdout.split())
-    assert "A MODEL is an .onnx file" in text and "A WORKLOAD is a .toml file" in text
+    assert "A MODEL is an .onnx or .tflite file" in text and "A WORKLOAD is a .toml file" in text
     assert "rnnoise" in text
     assert ("--aar" in text) == (command in ("build", "generate"))
     assert ("[MODEL... | WORKLOAD]" in text) == (command != "tune")

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from mobilegemm.compiler.builder import Builder
@@ -95,7 +95,7 @@ class Lstm:
     gate: Activation
     candidate: Activation
     output: Activation
-    limit: float = math.inf
+    limit: float = field(default=math.inf, kw_only=True)
     """Of the size of its memory."""
 
     def step(self, b: Builder, states: Sequence[Value], projected: Value) -> list[Value]:

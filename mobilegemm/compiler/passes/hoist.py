@@ -5,12 +5,17 @@ Before the loop, that is one large product, which reads those weights once.
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from mobilegemm.compiler.affine import Loop
-from mobilegemm.compiler.expression import Buffer, Ref, total
+from mobilegemm.compiler.expression import Buffer, Ref, load, total
 from mobilegemm.compiler.graph import Fold, Graph, Nest, users
+from mobilegemm.compiler.passes.relocate import box_of
+from mobilegemm.compiler.passes.weights import Weighted, with_fold
+from mobilegemm.compiler.storage import element
+from mobilegemm.compiler.tensor import FLOAT
 
 _MOST_ELEMENTS = 1 << 22
 """Of a value that is kept for every step."""
@@ -37,6 +42,44 @@ def _waiting(nests: Sequence[Nest], loop: Loop) -> set[Buffer]:
     return waiting
 
 
+def _in_place_of(old: Buffer, new: Buffer, ref: Ref) -> Ref:
+    return Ref(new, ref.at) if ref.buffer is old else ref
+
+
+def _over_pieces(nest: Nest, body: Sequence[Nest], waiting: set[Buffer]) -> list[Nest] | None:
+    """A product with [frame, state], as one with the frame that is added to one with the state."""
+    product = Weighted.of(nest) if nest.is_product and nest.shift is None else None
+    if not product or len(product.fold.loops) != 1:
+        return None
+    (joined, at), (depth,) = product.input, product.fold.loops
+    copies = [x for x in body if x.out.buffer is joined]
+    late = {x: any(y.data.buffer in waiting for y in x.loads) for x in copies}
+    boxes = [box_of(x.out) for x in copies]
+    along_rows = at.stride(depth) == 1 and joined.extents[-1:] == (depth.count,) and not depth.size
+    aligned = along_rows and all(
+        n % depth.extent == 0 for n in (at.offset, *(s for x, s in at.terms if x is not depth))
+    )
+    if len(set(late.values())) < 2 or not aligned or any(x.shift is not None for x in copies):
+        return None
+    if sorted(n for box in boxes for n in box[-1]) != list(range(depth.extent)):
+        return None
+    nests, so_far = list[Nest](), total(integer=False)
+    for piece, box in sorted(zip(copies, boxes, strict=True), key=lambda pair: late[pair[0]]):
+        own, terms = replace(joined), Loop(len(box[-1]))
+        part = nest.substituted({depth: terms.index + box[-1].start})
+        part = part.redirected(partial(_in_place_of, joined, own))
+        fold = part.fold._replace(loops=(terms,))  # type: ignore[union-attr]
+        sums = element(
+            Buffer.of([x.count for x in nest.loops], FLOAT), tuple(x.index for x in nest.loops)
+        )
+        nests += [
+            replace(piece, out=Ref(own, piece.out.at)),
+            replace(part, out=sums, value=so_far, fold=fold),
+        ]
+        last, so_far = with_fold(part, fold, so_far), total(integer=False) + load(sums)
+    return [*nests[:-1], last]
+
+
 def _changes(nest: Nest, loop: Loop, changing: set[Buffer]) -> bool:
     places = [ref.at for ref in nest.refs] + [x.data for x in nest.parts if x.op == "position"]
     return any(at.stride(loop) for at in places) or any(x.buffer in changing for x in nest.refs)
@@ -54,7 +97,7 @@ def _for_all_steps(nest: Nest, loop: Loop) -> Nest:
 def _hoisted(nests: list[Nest], loop: Loop, uses: dict[Buffer, list[int]]) -> list[Nest]:
     waiting, changing = _waiting(nests, loop), set[Buffer]()
     free = [nest for nest in nests if nest.out.buffer not in waiting]
-    if not any(nest.is_product for nest in free):
+    if waiting and not any(nest.fold and nest.fold.term.op == "multiply" for nest in free):
         return nests
     for nest in free:
         changing |= {nest.out.buffer} if _changes(nest, loop, changing) else set()
@@ -79,9 +122,19 @@ def _hoisted(nests: list[Nest], loop: Loop, uses: dict[Buffer, list[int]]) -> li
     return before + [nest.redirected(at_own_step) for nest in nests if nest.out.buffer in waiting]
 
 
-def hoist(graph: Graph) -> Graph:
-    nests, uses = list[Nest](), users(graph.every_nest)
+def _in_each_loop(graph: Graph, rewrite: Callable[[list[Nest], Loop], list[Nest]]) -> Graph:
+    nests = list[Nest]()
     for within, group in itertools.groupby(graph.nests, lambda nest: nest.within[:1]):
         body = list(group)
-        nests += _hoisted(body, within[0], uses) if within else body
+        nests += rewrite(body, within[0]) if within else body
     return replace(graph, nests=tuple(nests))
+
+
+def _with_pieces_apart(body: list[Nest], loop: Loop) -> list[Nest]:
+    waiting = _waiting(body, loop)
+    return [x for nest in body for x in _over_pieces(nest, body, waiting) or [nest]]
+
+
+def hoist(graph: Graph) -> Graph:
+    graph = _in_each_loop(graph, _with_pieces_apart)
+    return _in_each_loop(graph, partial(_hoisted, uses=users(graph.every_nest)))

@@ -151,7 +151,7 @@ class Walk:
         names = {key: key for key in self._variables if written is None or key in written}
         for graph in self._reachable(once=False):
             for slot in (slot for slot in graph.tensors if slot.is_variable and not slot.problem):
-                zero = slot.steps.zero if slot.steps and slot.dtype == np.int8 else 0
+                zero = int(slot.steps.zero) if slot.steps and slot.dtype == np.int8 else 0
                 shape = [n if n >= 0 else 1 for n in slot.shape]
                 self._variables[id(slot)] = full(self._b, shape, zero, slot.dtype)
                 names[id(slot)] = slot.name or "variable"

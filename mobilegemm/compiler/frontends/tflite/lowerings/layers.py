@@ -32,7 +32,8 @@ Sums = Callable[[Value, Value, Sequence[Value]], Value]
 
 def _layer(b: Builder, node: Node, sums: Sums, places: tuple[int, int, int] = (0, 1, 2)) -> Any:
     """`places` are those of the input, the weights and the bias. Bytes are summed exactly."""
-    x, weights, bias = ([*node.inputs, None, None][n] for n in places)
+    inputs: list[Any] = [*node.inputs, None, None]
+    x, weights, bias = (inputs[n] for n in places)
     slots, result = [[*node.sources, None, None][n] for n in places], node.results[0]
     given, held = (slot.steps if slot and slot.dtype.itemsize == 1 else None for slot in slots[:2])
     plain_bias = bias is None or bias.dtype == INT32

@@ -89,10 +89,8 @@ def lstm(b: Builder, node: Node, *_: Value) -> tuple[Any, ...]:
     curve, limit = partial(activation, node.activation), _limit(node, "cellClip")
     if (memory := node.sources[19]) and memory.steps:  # it saturates at every step
         limit = min(limit, float(memory.steps.scale) * np.iinfo(memory.dtype).max)
-    cell = cells.Lstm(
-        *(pick(b, gates(*given[5:9]), None), pick(b, peepholes, None, None), coupled),
-        *(sigmoid, curve, curve, limit),
-    )
+    recurrent, peepholes = pick(b, gates(*given[5:9]), None), pick(b, peepholes, None, None)
+    cell = cells.Lstm(recurrent, peepholes, coupled, sigmoid, curve, curve, limit=limit)
     whole = _Projected(cell, given[16], given[17], _limit(node, "projClip"), node.results[0])
     layer = given[0], gates(*given[1:5]), gates(*given[12:16]), *given[18:20]
     return _stored(b, node, _LSTM_STATES, *_layer(b, node, whole, *layer))
