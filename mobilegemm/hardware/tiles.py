@@ -84,6 +84,11 @@ class Tile(Sums):
         return pairs if self.vectors <= self.rows else sorted(pairs, key=lambda pair: pair[::-1])
 
 
+def settles(vector: FloatVector, rows: int) -> bool:
+    """One row's multiply-adds can read B from memory, which settling would prevent."""
+    return not vector.madd_lane and (rows > 1 or vector.lanes == 4)
+
+
 def float_tiles(vector: FloatVector) -> list[Tile]:
     """For each height, the widths from the widest that fits down to one panel.
 
@@ -97,8 +102,7 @@ def float_tiles(vector: FloatVector) -> list[Tile]:
                 chains = _chains(sums, vector, most=4)
                 # A step of so many multiply-adds already hides the loop's own instructions.
                 unroll = 1 if sums > 16 else 4
-                # One row's multiply-adds can read B from memory, which settling would prevent.
-                settled = not vector.madd_lane and (rows > 1 or vector.lanes == 4)
+                settled = settles(vector, rows)
                 name = f"f32_gemm_{rows}x{width}"
                 tiles.append(Tile(name, rows, chains, vectors, width, unroll, settled=settled))
     return tiles

@@ -40,6 +40,21 @@ MG_INLINE vf vf_look_up(const float *p, ptrdiff_t stride, vi shifts, ptrdiff_t n
   return x;
 }
 
+/* The same pointer, through which the compiler can't load early, nor keep an address for each load. */
+MG_INLINE const void *mg_from_here(const void *p) {
+  __asm__ volatile("" : "+r"(p));
+  return p;
+}
+
+/* Has a sum finished here, and no later load begun. Left alone, compilers load early and spill. */
+#if defined(__ARM_NEON)
+#define MG_SETTLE(sum) __asm__ volatile("" : "+w"(sum) : : "memory")
+#elif defined(__SSE2__)
+#define MG_SETTLE(sum) __asm__ volatile("" : "+v"(sum) : : "memory")
+#else
+#define MG_SETTLE(sum) (void)(sum)
+#endif
+
 /* Asks for the line so many floats on to be brought nearer. It may lie beyond the array. */
 MG_INLINE void mg_prefetch(const float *p, ptrdiff_t ahead) {
   __builtin_prefetch((const void *)((uintptr_t)p + (uintptr_t)ahead * sizeof(float)), 0, 2);

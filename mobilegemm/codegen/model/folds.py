@@ -2,20 +2,23 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from mobilegemm.codegen.model.formulas import Block, Formulas, literal_text, sum_name, vector_type
 from mobilegemm.codegen.model.lines import Lines, counting, sum_text
-from mobilegemm.codegen.model.operands import Operands, Step
+from mobilegemm.codegen.model.operands import Operands, Step, c_element
 from mobilegemm.codegen.model.products import ProductLoops
 from mobilegemm.codegen.model.walk import Span, Walk
-from mobilegemm.compiler.expression import Expr
+from mobilegemm.compiler.expression import Expr, walk
+from mobilegemm.compiler.forms import is_packed
 from mobilegemm.compiler.functions import identity
 from mobilegemm.compiler.graph import Fold, Nest
 from mobilegemm.compiler.sizes import Size
 from mobilegemm.compiler.tiling import Tiling, chains
+from mobilegemm.hardware.tiles import settles
 
 _MOST_UNROLLED = 48
 _FLOATS_IN_A_LINE = 16
@@ -59,7 +62,8 @@ class Folds:
             self._combine(total, f"{vector_type(term)}_select({mask}, {self._empty}, {each})")
         elif (self.fold.combiner, term.op, term.integer) == ("add", "multiply", False):
             factors = ", ".join(terms.text(arg, row, vector) for arg in term.args)
-            self.lines.add(f"{total} = vf_madd({total}, {factors});")
+            madd = "vf_madd" + "_settled" * settles(self.products.isa.vector, block.rows)
+            self.lines.add(f"{total} = {madd}({total}, {factors});")
         elif self.nest.sums_bytes:
             x, w = (terms.text(arg, row, vector) for arg in term.args)
             self.lines.add(f"{total} = vi_add_{term.op}({total}, {w}, {x});")
@@ -102,15 +106,31 @@ class Folds:
         for first in range(looped, count, each):
             yield [Step("", at) for at in range(first, min(first + each, count))]
 
+    def _settle(self, sums: Iterable[str]) -> None:
+        self.lines.add(" ".join(f"MG_SETTLE({name});" for name in sums))
+
     def _slide(self, block: Block) -> None:
         """Takes the input's places in order, so that each is loaded once and soon done with."""
         last, loaded = self.tiling.inner[-1], dict[str, str]()
         taps = range(self.operands.extent(last))
         terms = [self._terms(block.placed(last, Step("", tap)), loaded) for tap in taps]
-        pairs = itertools.product(range(block.rows), taps)
-        in_order = sorted(pairs, key=lambda pair: pair[0] * self.tiling.slide + pair[1])
-        for vector, (row, tap) in itertools.product(range(len(block.counts)), in_order):
-            self._add_term(terms[tap], row, vector)
+        meeting: dict[int, list[tuple[int, int]]] = defaultdict(list)
+        for row, tap in itertools.product(range(block.rows), taps):
+            meeting[row * self.tiling.slide + tap].append((row, tap))
+        places = [meeting[place] for place in sorted(meeting)]
+        slides = next(x for x in walk([self.fold.term]) if x.op == "load" and not is_packed(x))
+        operand = self.operands.of(slides, in_term=True)
+        for vector in range(len(block.counts)):
+            origin, pointer = terms[0].block.at(0, vector), self.lines.new_name()
+            start = f"mg_from_here({operand.address(origin)})"
+            self.lines.add(f"const {c_element(operand.dtype)} *const {pointer} = {start};")
+            with self.operands.through(slides, pointer, origin):
+                for number, pairs in enumerate(places):
+                    for (row, tap), *_ in places[number : number + 2]:  # one load runs ahead
+                        terms[tap].text(slides, row, vector)
+                    for row, tap in pairs:
+                        self._add_term(terms[tap], row, vector)
+                    self._settle(sum_name(row, vector) for row, _ in pairs)
 
     @property
     def _fetches_ahead(self) -> bool:
@@ -166,7 +186,9 @@ class Folds:
             elif self.tiling.slide:
                 self._slide(inner)
             else:
-                for steps in self._runs(turns, extent * len(cells) <= _MOST_UNROLLED):
+                # With no loop, compilers keep what the tiles share, which needs spare registers.
+                roomy = self.products.machine.registers > 8
+                for steps in self._runs(turns, roomy and extent * len(cells) <= _MOST_UNROLLED):
                     for turn, step in enumerate(steps):
                         if self._fetches_ahead:
                             self._fetch_ahead(inner.placed(last, step))

@@ -1,8 +1,9 @@
 """Where a kernel finds each of its operands, and how it packs those that are constant."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -68,8 +69,13 @@ class Operand:
     has_slack: bool = True
     """Whether a whole vector can be read from any of its elements."""
     panels: Panels | None = None
+    origin: Place | None = None
+    """Where `name` points, if that is within the tile."""
 
     def address(self, place: Place) -> str:
+        if origin := self.origin:
+            moves = (self.strides[g] * (place[g].more - origin[g].more) for g in origin)
+            return sum_text(self.name, {}, sum(moves))
         multiples, constant = dict[str, int](), self.offset
         for group, (variable, more) in place.items():
             stride, panels = self.strides.get(group, 0), self.panels
@@ -135,6 +141,14 @@ class Operands:
                 )
             self._found[leaf, in_term] = found
         return self._found[leaf, in_term]
+
+    @contextmanager
+    def through(self, leaf: Expr, pointer: str, origin: Place) -> Iterator[None]:
+        """Meanwhile a load in the term goes through a pointer to its element at `origin`."""
+        usual = self.of(leaf, in_term=True)
+        self._found[leaf, True] = replace(usual, name=pointer, origin=origin)
+        yield
+        self._found[leaf, True] = usual
 
     def _parameter(self, c_type: str, stem: str, argument: Argument) -> str:
         name = stem if stem == "out" else f"{stem}{len(self.parameters)}"

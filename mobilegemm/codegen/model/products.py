@@ -13,7 +13,7 @@ from mobilegemm.compiler.graph import Nest
 from mobilegemm.compiler.sizes import varies
 from mobilegemm.compiler.tiling import Group, Machine
 from mobilegemm.hardware.isa import Isa
-from mobilegemm.hardware.tiles import PANEL_VECTORS, Tile
+from mobilegemm.hardware.tiles import PANEL_VECTORS, Tile, settles
 from mobilegemm.recipes.recipe import Recipe
 
 _SHORTEST = 4
@@ -64,7 +64,7 @@ class ProductLoops:
         pair = PANEL_VECTORS * vector.lanes
         unroll = 4 if vector.madd_lane else chains
         tile = Tile("", block.rows, chains, vectors, vectors * vector.lanes, unroll, halves)
-        tile = replace(tile, words=nest.sums_bytes)
+        tile = replace(tile, words=nest.sums_bytes, settled=settles(vector, block.rows))
         from_tvm = None if halves or tile.words else self._from_tvm().get((block.rows, vectors))
         asm = None if from_tvm else model_loops(self.recipe, self.isa, tile, in_order)
         count = operands.count(step)
