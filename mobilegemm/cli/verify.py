@@ -73,9 +73,10 @@ def _print_errors(model: ModelCheck, allowed: float | None) -> bool:
     """Says whether they are beyond what is allowed."""
     from mobilegemm.cli.precision import error_sentence
     from mobilegemm.measure.model.data import Calls
+    from mobilegemm.measure.model.loss import is_lowered
 
     name, calls = model.signature.name, Calls(model.frames, model.source)
-    other = "onnxruntime" + " in float32" * model.is_lowered
+    other = model.oracle.name + " in float32" * model.is_lowered
     click.echo(error_sentence(name, calls, other, model.errors))
     if model.spreads:
         outputs = (port for port in model.signature.outputs if model.scales[port])
@@ -88,8 +89,12 @@ def _print_errors(model: ModelCheck, allowed: float | None) -> bool:
                 f"Since roundings can go either way, it may differ from {against} by: {shares}"
             )
         )
-    # onnxruntime's floats are not quite our own, which the error is a distance from.
-    most = math.inf if allowed is None or not model.is_lowered else allowed + model.oracle.tolerance
+    # The oracle's floats are not quite our own, which the error is a distance from.
+    most = (
+        math.inf
+        if allowed is None or not is_lowered(model.file)
+        else allowed + model.oracle.tolerance
+    )
     if beyond := max(model.errors.values()) > most:
         click.echo(printable(f"{name} FAILED: that is more than --max-error {allowed:g}"))
     return beyond
@@ -102,7 +107,7 @@ def _print_errors(model: ModelCheck, allowed: float | None) -> bool:
 @check_options
 @build_options
 def verify(targets: list[Target], devices: tuple[str, ...], options: Options) -> None:
-    """Check MODELs against onnxruntime, or a WORKLOAD's layers or every kernel against NumPy."""
+    """Check MODELs against onnxruntime or LiteRT, or layers or every kernel against NumPy."""
     from mobilegemm.cli.runs import Runs
     from mobilegemm.measure import gpu
     from mobilegemm.measure.model.cases import model_checks

@@ -19,7 +19,7 @@ from mobilegemm.compiler.tiling import Machine
 from mobilegemm.devices.local import Host
 from mobilegemm.hardware.target import host_target, load_target
 from mobilegemm.measure.model.cases import ModelCheck
-from mobilegemm.measure.model.oracle import Oracle
+from mobilegemm.measure.model.oracle import OnnxOracle
 from mobilegemm.measure.verifying.workload import on_every_schedule
 from mobilegemm.recipes.recipe import Options, Recipe
 from mobilegemm.toolchain.build import Build, build
@@ -87,7 +87,7 @@ def library_of(folder, target, seeds, most=600, **options):
     files = tuple(g.file(folder / f"g{seed}.onnx") for g, seed in zip(graphs, seeds, strict=True))
     cases = []
     for g, file, signature in zip(graphs, files, library_interface(files).models, strict=True):
-        oracle = Oracle(file, {name: x.shape for name, x in g.inputs.items()})
+        oracle = OnnxOracle(file, {name: x.shape for name, x in g.inputs.items()})
         case = ModelCheck(file, signature, oracle, g.frames(FRAMES)).case()
         threaded = {"threads": 3, "guard": "start"}
         case = replace(case, script=among_nan(case.script))

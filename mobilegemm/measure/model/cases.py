@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -14,12 +14,14 @@ from mobilegemm.codegen.model.program import arithmetic_of
 from mobilegemm.compiler.graph import Graph
 from mobilegemm.compiler.model import read_model
 from mobilegemm.compiler.sizes import evaluated, fixed
+from mobilegemm.frameworks.litert import is_tflite
 from mobilegemm.measure.jobs.job import Job, Pointer
 from mobilegemm.measure.model.data import calls_of, sizes_of
 from mobilegemm.measure.model.expected import expected_outputs
 from mobilegemm.measure.model.interpreted import Spread, interpreted, largest, spreads
-from mobilegemm.measure.model.loss import distance, is_lowered, share
-from mobilegemm.measure.model.oracle import Frame, Oracle
+from mobilegemm.measure.model.litert import LiteRtOracle
+from mobilegemm.measure.model.loss import distance, share
+from mobilegemm.measure.model.oracle import Frame, OnnxOracle, Oracle
 from mobilegemm.measure.verifying.case import Case
 from mobilegemm.recipes.model import ModelFile
 from mobilegemm.recipes.recipe import Options
@@ -30,15 +32,28 @@ _FILLERS: dict[str, Any] = {"f": np.nan, "b": False}
 _MOST_BUFFERS = 900
 _SPREADS = 3
 """A result may be off by so many times what the roundings near ties were seen to change."""
+_RIVAL_SPREADS = 2
+"""Or by so many times what the oracle's own kernels differ by, and one step."""
 _ByCall = dict[int, Array]
+
+
+def oracle_for(file: ModelFile, shapes: Mapping[str, Any]) -> Oracle:
+    return (LiteRtOracle if is_tflite(file.path) else OnnxOracle)(file, shapes)
+
+
+def _exact(file: ModelFile) -> ModelFile:
+    """With no precision asked for, and with floats for any bytes that its float layers store."""
+    plain = file.in_float32
+    narrow = any(layer.precision == "int8" for layer in read_model(plain).layers)
+    return replace(plain, precision="f32") if narrow else plain
 
 
 @dataclass
 class ModelCheck:
-    """Some frames of one model, with what onnxruntime makes of them.
+    """Some frames of one model, with what its oracle makes of them.
 
     Below float32, the library must give what NumPy makes of the lowered model instead. That in turn
-    counts only if the same model in float32 gives what onnxruntime does.
+    counts only if the same model in float32 gives what the oracle does.
     """
 
     file: ModelFile
@@ -54,26 +69,47 @@ class ModelCheck:
     """The earliest frame in which a job met a wrong output."""
 
     def __post_init__(self) -> None:
-        results = expected_outputs(self.file, self.signature, self.oracle, self.frames)
         self._ports = [*self.signature.outputs]
         self._ports += [port for port in self.signature.states if port.name in self.file.states]
-        self._original = {
-            port: {call: x[name] for call, x in enumerate(results) if name in x}
-            for port in self._ports
-            for name in [self.file.states[port.name] if port.kind == "state" else port.name]
-        }
+        self._original = self._results(self.oracle)
+        self._leeway = self._oracles_own_spreads()
         self.scales = {
             port: max(map(largest, each.values()), default=0)
             for port, each in self._original.items()
         }
-        self._expected, self.is_lowered = self._original, is_lowered(self.file)
-        plain = read_model(self.file.in_float32 if self.is_lowered else self.file).graph
+        exact = _exact(self.file)
+        self._expected = self._original
+        self.is_lowered = read_model(self.file).layers != read_model(exact).layers
+        plain = read_model(exact if self.is_lowered else self.file).graph
         self.spreads = spreads(plain, self.frames)
         if self.is_lowered and not any(
             itertools.starmap(self._problem, self._interpreted(plain).items())
         ):
             graph = read_model(self.file).graph
             self._expected, self.spreads = self._interpreted(graph), spreads(graph, self.frames)
+            self._leeway = {}
+
+    def _name_in_file(self, port: Port) -> str:
+        return self.file.states[port.name] if port.kind == "state" else port.name
+
+    def _results(self, oracle: Oracle) -> dict[Port, _ByCall]:
+        results = expected_outputs(self.file, self.signature, oracle, self.frames)
+        names = {port: self._name_in_file(port) for port in self._ports}
+        return {
+            port: {call: x[name] for call, x in enumerate(results) if name in x}
+            for port, name in names.items()
+        }
+
+    def _oracles_own_spreads(self) -> dict[Port, Spread]:
+        """Fixed-point kernels are a step off now and then, and later layers spread that."""
+        found = {}
+        for rival in self.oracle.rivals():
+            for port, calls in self._results(rival).items():
+                step = self.oracle.steps.get(self._name_in_file(port), 0)
+                pairs = [(x, self._original[port][call]) for call, x in calls.items()]
+                apart = Spread.of(pairs) if pairs else (0, 0)
+                found[port] = Spread(*(step + _RIVAL_SPREADS * x for x in apart))
+        return found
 
     def _interpreted(self, graph: Graph) -> dict[Port, _ByCall]:
         results = interpreted(graph, self.frames)
@@ -85,7 +121,8 @@ class ModelCheck:
     def allowed(self, port: Port) -> Spread:
         """How far this output or state may be from what is expected."""
         rounding = self.oracle.tolerance * self.scales[port] * (port.dtype.kind == "f")
-        return Spread(*(rounding + _SPREADS * x for x in self.spreads.get(port.name, (0, 0))))
+        ours, theirs = self.spreads.get(port.name, (0, 0)), self._leeway.get(port, (0, 0))
+        return Spread(*(rounding + max(_SPREADS * x, y) for x, y in zip(ours, theirs, strict=True)))
 
     def _problem(self, port: Port, actual: _ByCall) -> tuple[int, str] | None:
         """The first call that is wrong, and how."""
@@ -191,7 +228,7 @@ class ModelCheck:
 
 def model_checks(options: Options) -> Sequence[ModelCheck]:
     """On the user's data if there is any."""
-    oracles = {file: Oracle(file, read_model(file).input_shapes) for file in options.models}
+    oracles = {file: oracle_for(file, read_model(file).input_shapes) for file in options.models}
     each = zip(
         oracles, library_interface(options.models).models, calls_of(options, oracles), strict=True
     )

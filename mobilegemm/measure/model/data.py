@@ -82,6 +82,9 @@ def _drawn_frames(
         shape = [evaluated(extent, places) for extent in port.shape]
         if port.dtype.kind == "f":
             return np.asarray(rng.standard_normal(shape, np.float32))
+        if oracle and port.name in oracle.signals:
+            held = np.iinfo(port.dtype)
+            return np.asarray(rng.integers(held.min, held.max + 1, shape), port.dtype)
         if bounds.get(port.name, 2) != 2:
             return np.asarray(rng.integers(0, bounds[port.name], shape), port.dtype)
         mask = np.array(rng.random(shape) < 0.8, port.dtype)

@@ -1,4 +1,4 @@
-"""What each call must give, from onnxruntime's results for the file as it is."""
+"""What each call must give, from the oracle's results for the file as it is."""
 
 from collections.abc import Sequence
 

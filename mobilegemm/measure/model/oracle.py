@@ -1,9 +1,9 @@
-"""onnxruntime on the user's own file. It shares no code with the compiler, not even its reader."""
+"""Another runtime on the user's own file. It shares no code with the compiler, nor its reader."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,55 +23,84 @@ _TYPES = {"float": "float32", "double": "float64"}
 
 
 class OracleError(RunError):
-    """onnxruntime can't load the file, or refuses the inputs."""
+    """The other runtime can't load the file, or refuses the inputs."""
 
 
-@contextmanager
-def _failures(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # its errors have no common base but this
-        raise OracleError(f"onnxruntime can't run {path}: {error!s:.500}") from None
+class Oracle(ABC):
+    name: str
+    outputs: list[str]
+    tolerance: float
+    steps: Mapping[str, float] = {}
+    """For each output that it computes in fixed point, the size of one step."""
+    signals: Container[str] = ()
+    """The integer inputs that stand for real numbers."""
+    _file: ModelFile
 
+    @contextmanager
+    def _failures(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # its errors have no common base but this
+            raise OracleError(f"{self.name} can't run {self._file.path}: {error!s:.500}") from None
 
-class Oracle:
-    def __init__(self, file: ModelFile, shapes: Mapping[str, Any]) -> None:
+    def _take(self, types: Mapping[str, Any], shapes: Mapping[str, Any]) -> None:
         """`shapes` has those of the states and the constants."""
-        # Its builds report their use to their maker unless this is set before they load.
-        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-        import onnxruntime  # type: ignore[import-untyped]
-
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = 1, 4
-        # Its fusions have had faults of their own, and plain nodes are what the file means.
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        with _failures(file.path):
-            self._session = onnxruntime.InferenceSession(
-                file.path, options, ["CPUExecutionProvider"]
-            )
-        self._file, inputs = file, self._session.get_inputs()
-        names = {x.name: x.type.removeprefix("tensor(").removesuffix(")") for x in inputs}
-        self._types: dict[str, Any] = {name: _TYPES.get(kind, kind) for name, kind in names.items()}
-        self.outputs = [output.name for output in self._session.get_outputs()]
-        halves = "tensor(float16)" in {x.type for x in (*inputs, *self._session.get_outputs())}
-        self.tolerance = HALF_TOLERANCE if halves else TOLERANCE
-        self.start = {name: np.zeros(shapes[name], self._types[name]) for name in file.states}
+        self._types, file = types, self._file
+        self.start = {name: np.zeros(shapes[name], types[name]) for name in file.states}
         self._constants = {
             name: np.resize(value, shapes[name]) for name, value in file.constants.items()
         }
 
-    def call(self, inputs: Frame) -> Frame:
-        """Takes the states too, and gives every output."""
+    @abstractmethod
+    def _calls(self) -> Callable[[Frame], Frame]:
+        """Runs calls one after another, with whatever the file itself keeps between them."""
+
+    def rivals(self) -> list["Oracle"]:
+        """The same runtime with other kernels, if those round in another way."""
+        return []
+
+    def _call(self, run: Callable[[Frame], Frame], inputs: Frame) -> Frame:
         feed = {
             name: np.asarray(x, self._types[name]) for name, x in (inputs | self._constants).items()
         }
-        with _failures(self._file.path):
-            return dict(zip(self.outputs, self._session.run(None, feed), strict=True))
+        with self._failures():
+            return run(feed)
+
+    def call(self, inputs: Frame) -> Frame:
+        """A first call. It takes the states too, and gives every output."""
+        return self._call(self._calls(), inputs)
 
     def stream(self, frames: Sequence[Frame]) -> Iterator[tuple[Frame, Frame]]:
         """For each frame, the states that it starts from and all its outputs."""
-        states = self.start
+        states, run = self.start, self._calls()
         for frame in frames:
-            outputs = self.call(frame | states)
+            outputs = self._call(run, frame | states)
             yield states, outputs
             states = {name: outputs[source] for name, source in self._file.states.items()}
+
+
+class OnnxOracle(Oracle):
+    name = "onnxruntime"
+
+    def __init__(self, file: ModelFile, shapes: Mapping[str, Any]) -> None:
+        # Its builds report their use to their maker unless this is set before they load.
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+        import onnxruntime  # type: ignore[import-untyped]
+
+        self._file, options = file, onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = 1, 4
+        # Its fusions have had faults of their own, and plain nodes are what the file means.
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        with self._failures():
+            self._session = onnxruntime.InferenceSession(
+                file.path, options, ["CPUExecutionProvider"]
+            )
+        inputs = self._session.get_inputs()
+        names = {x.name: x.type.removeprefix("tensor(").removesuffix(")") for x in inputs}
+        self.outputs = [output.name for output in self._session.get_outputs()]
+        halves = "tensor(float16)" in {x.type for x in (*inputs, *self._session.get_outputs())}
+        self.tolerance = HALF_TOLERANCE if halves else TOLERANCE
+        self._take({name: _TYPES.get(kind, kind) for name, kind in names.items()}, shapes)
+
+    def _calls(self) -> Callable[[Frame], Frame]:
+        return lambda feed: dict(zip(self.outputs, self._session.run(None, feed), strict=True))

@@ -110,6 +110,14 @@ def _steps(stored: Any, shape: tuple[int, ...]) -> Steps | None:
     return Steps(scale.reshape(along), np.asarray(zero, np.int32))
 
 
+def _signed(weights: Slot) -> Slot:
+    """In a float layer, TensorFlow 1 labelled its signed bytes as unsigned."""
+    if weights.dtype != np.uint8 or weights.data is None or not weights.steps:
+        return weights
+    data, steps = weights.data.view(np.int8), weights.steps._replace(zero=np.zeros((), np.int32))
+    return weights._replace(dtype=data.dtype, data=data, steps=steps)
+
+
 class _Reader:
     def __init__(self, data: bytes) -> None:
         self._schema = litert_module("schema_py_generated")
@@ -222,6 +230,10 @@ class _Reader:
         for x in (x for x in operators if x.kind == "DEQUANTIZE"):
             for source, result in zip(x.inputs, x.outputs, strict=False):
                 tensors[result] = tensors[result]._replace(is_half=tensors[source].is_half)
+        for x in operators:
+            if [tensors[number].dtype.kind for number in x.outputs] == ["f"]:
+                for number in (number for number in x.inputs[1:] if number >= 0):
+                    tensors[number] = _signed(tensors[number])
         return Subgraph(
             tensors,
             self._places(graph, "Inputs", range(len(tensors))),
