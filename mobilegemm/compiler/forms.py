@@ -40,6 +40,11 @@ def is_many_halves(buffer: Buffer) -> bool:
     return buffer.dtype == np.float16 and buffer.size >= _MANY_HALVES
 
 
+def _is_narrowed(ref: Ref) -> bool:
+    """Whether it is among a product's inputs in half floats."""
+    return ref.buffer.dtype == np.float16 and ref.buffer.role == "temporary"
+
+
 def loops_of(x: Expr) -> set[Loop]:
     """Those that a formula's value depends on."""
     leaves = (part for part in walk([x]) if part.op in ("load", "position"))
@@ -54,9 +59,8 @@ def address(leaf: Expr) -> Affine:
 def uses(nest: Nest) -> list[tuple[Use, Ref | None]]:
     """Each with the element that it reads or writes, if its strides are those of a buffer."""
     loops = all_loops(nest)
-    found: list[tuple[Use, Ref | None]] = [
-        (Use("store", False, tuple(map(nest.out.at.stride, loops))), nest.out)
-    ]
+    store = Use("store", False, tuple(map(nest.out.at.stride, loops)), _is_narrowed(nest.out))
+    found: list[tuple[Use, Ref | None]] = [(store, nest.out)]
     roots = [(nest.value, False), *([(nest.fold.term, True)] if nest.fold else [])]
     if nest.shift is not None:
         roots.append((nest.shift, False))
@@ -71,7 +75,7 @@ def uses(nest: Nest) -> list[tuple[Use, Ref | None]]:
             elif x.op == "position":
                 found.append((Use("position", in_term, strides), None))
             else:
-                found.append((Use("load", in_term, strides), x.data))
+                found.append((Use("load", in_term, strides, _is_narrowed(x.data)), x.data))
             if x.args:
                 varying = loops_of(x.args[0])
                 found.append((Use("shift", in_term, tuple(int(n in varying) for n in loops)), None))

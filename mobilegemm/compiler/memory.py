@@ -38,7 +38,8 @@ def plan_memory(graph: Graph, unit: int) -> Memory:
     """Places the largest first, each in the lowest gap that is free for all its life."""
 
     def size(buffer: Buffer) -> int:
-        return -(-buffer.size // unit) * unit
+        each = 2 if buffer.dtype == "float16" else 1
+        return -(-buffer.size // (each * unit)) * unit
 
     kept, kept_size = {}, 0
     for buffer in dict.fromkeys(view.source.buffer for view in graph.state_views if view.source):

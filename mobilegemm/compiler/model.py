@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -25,6 +26,7 @@ from mobilegemm.compiler.memory import Memory, plan_memory
 from mobilegemm.compiler.passes.bytes import pack_bytes, with_unsigned_inputs
 from mobilegemm.compiler.passes.fuse import fuse
 from mobilegemm.compiler.passes.gates import recognize_cells
+from mobilegemm.compiler.passes.halves import with_half_inputs
 from mobilegemm.compiler.passes.hoist import hoist
 from mobilegemm.compiler.passes.layouts import choose_layouts, find_axes
 from mobilegemm.compiler.passes.order import outputs_last
@@ -76,9 +78,15 @@ class Model:
 
     _plans: dict[Machine, Plan] = field(default_factory=dict)
 
+    @cached_property
+    def in_halves(self) -> Graph:
+        """For a machine with half arithmetic. It is `graph` itself if nothing would use that."""
+        return with_half_inputs(self.graph)
+
     def plan(self, machine: Machine) -> Plan:
         if machine not in self._plans:
-            graph = with_unsigned_inputs(self.graph) if machine.unsigned_bytes else self.graph
+            graph = self.in_halves if machine.half_sums else self.graph
+            graph = with_unsigned_inputs(graph) if machine.unsigned_bytes else graph
             graph = choose_layouts(*find_axes(graph), machine)
             self._plans[machine] = Plan(graph, plan_memory(graph, machine.lanes))
         return self._plans[machine]

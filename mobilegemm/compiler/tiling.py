@@ -19,6 +19,8 @@ WIDE_PANEL = 32
 LARGE_CONSTANT = 1 << 15
 _MOST_SPREAD = 1024
 _MOST_IN_A_STEP, _MOST_SLIDING_TAPS = 96, 9
+_MOST_NARROWED = 12
+"""The vectors in a trip that only scales a row and stores it as halves."""
 _TALLEST_VARYING = 6
 """Rows with a run-time size need a tile of every height up to the tallest."""
 _VARYING_LANES = 1.3
@@ -39,6 +41,8 @@ class Machine(NamedTuple):
     """If there are any, the rows and vectors that a product must use wherever one of them fits."""
     unsigned_bytes: bool = False
     """Whether its dot product of bytes takes unsigned inputs."""
+    half_sums: bool = False
+    """Whether it multiplies and adds half floats."""
 
     @staticmethod
     def of(vector: FloatVector) -> "Machine":
@@ -55,7 +59,7 @@ class Use(NamedTuple):
     strides: tuple[int, ...]
     """Along each loop. For a packed one and a shift, all that counts is which are zero."""
     halves: bool = False
-    """Whether it should stay in half floats, and so run along the vectors."""
+    """Whether it should stay in half floats, and so run along the vectors or go in pairs."""
 
 
 class Form(NamedTuple):
@@ -89,6 +93,8 @@ class Tiling(NamedTuple):
 
     The tile is then a sliding window, and loads each vector once for all the taps that meet it.
     """
+    pairs: bool = False
+    """Whether it multiplies in half floats, as a `Tile` of `pairs` does."""
 
 
 def chains(sums: int, depth: int, machine: Machine) -> int:
@@ -334,6 +340,35 @@ def _work(
     )
 
 
+def _in_pairs(form: Form, machine: Machine, plain: Tiling) -> Iterator[Tiling]:
+    """The same loops in half floats, if the inputs are halves and lie in aligned pairs."""
+    across, down, step = plain.across, plain.down, plain.inner[-1]
+    terms = {use.kind: use for use in form.uses if use.in_term}
+    x, weights = terms.get("load"), terms.get("packed")
+    if not x or not weights or not x.halves or _stride(x, across) or not _stride(weights, across):
+        return
+    others = (_stride(x, group) for group in (*plain.outer, *plain.inner[:-1]))
+    if _stride(x, step) != 1 or not _stride(weights, step) or any(s % 2 for s in others):
+        return
+    # Here a vector is one of halves, which becomes two of floats.
+    work = _work(form, machine, across, down, step, slides=False)
+    work = work._replace(
+        term=_Traffic(by_vector=0.25, by_row=0.125),
+        value=_Traffic(
+            work.value.once, 2 * work.value.by_vector, work.value.by_row, 2 * work.value.by_both
+        ),
+        value_cost=2 * work.value_cost + 2,
+        broadcasts=False,
+        tallest=1 if _stride(weights, down) else work.tallest,
+    )
+    repeats = math.prod(form.extents[: form.outer]) // work.width // work.height
+    # Where there are many registers, four more are spent on loading a whole cache line at once.
+    registers = machine.registers - 4 * (machine.registers > 16)
+    halves = machine._replace(lanes=2 * machine.lanes, registers=registers, product_tiles=())
+    cost, rows, vectors = _best_tile(work, repeats, halves)
+    yield plain._replace(cost=cost, rows=rows, vectors=2 * vectors, pairs=True)
+
+
 def _tiled_folds(
     form: Form, machine: Machine, outer: list[Group], inner: list[Group]
 ) -> Iterator[Tiling]:
@@ -341,6 +376,9 @@ def _tiled_folds(
     for across in outer or [()]:
         usual = _inner_order(inner, across, form)
         for down in [group for group in outer if group != across] or [()]:
+            if machine.half_sums and form.product:
+                plain = Tiling(0, tuple(outer), tuple(usual), across, down)
+                yield from _in_pairs(form, machine, plain)
             sliding = [g for g in inner if any(_slide(use, down, g, form) for use in form.uses)]
             for step, slides in [(usual[-1], False), *((group, True) for group in sliding)]:
                 work, order = (
@@ -391,7 +429,7 @@ def _maps(form: Form, machine: Machine, outer: list[Group]) -> Iterator[Tiling]:
         each = form.value_cost + traffic.by_vector
         # Light work is unrolled to save on the loop, and heavy work to overlap its latency.
         most = 4 if each <= 8 else 2 if each <= 48 and machine.registers > 16 else 1
-        vectors = min(count, most)
+        vectors = min(count, _MOST_NARROWED if form.uses[0].halves else most)
         line = count * each + traffic.once + _LOOP * (1 + count // vectors)
         lines = math.prod(form.extents) // extent_of(across, form)
         yield Tiling(lines * line, tuple(outer), (), across, vectors=vectors)

@@ -44,9 +44,14 @@ class HalfVector:
     """Arithmetic on eight half floats, spelled as a `FloatVector`'s is."""
 
     madd_lane: str
+    widen_high: str = "return vcvt_f32_f16(vget_high_f16(x));"
 
 
-HALF_A64 = HalfVector("vfmaq_laneq_f16(sum, a, b, lane)")
+# From the intrinsics, clang would move the high half down before it widens it.
+HALF_A64 = HalfVector(
+    "vfmaq_laneq_f16(sum, a, b, lane)",
+    'vf wide;\n__asm__("fcvtl2 %0.4s, %1.8h" : "=w"(wide) : "w"(x));\nreturn wide;',
+)
 
 # No intrinsic has this instruction.
 HALF_A32 = HalfVector(

@@ -1,6 +1,7 @@
 """The commands that count whole models, and that count the other runtimes' arm64 wheels."""
 
 import statistics
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -51,6 +52,10 @@ class _Peers:
         return {runtime: min(counts) for runtime, counts in found.items()}
 
 
+def _in_halves(file: ModelFile) -> ArmModel:
+    return ArmModel(replace(file, precision="f16-compute"), load_target(_ARM64), "neon-fp16")
+
+
 def _cells(counts: dict[str, int]) -> list[str]:
     return [f"{counts[runtime]:,}" if runtime in counts else "" for runtime in PACKAGES]
 
@@ -59,10 +64,11 @@ def _cells(counts: dict[str, int]) -> list[str]:
 @model_arguments
 @click.option("--target", default=_ARM64, help=f"The default is {_ARM64}.")
 @click.option("--shown", default=12, type=click.IntRange(0), help="How many kernels to list.")
-def kernels(files: list[ModelFile], target: str, shown: int) -> None:
+@click.option("--half", is_flag=True, help="In f16-compute, on arm64's neon-fp16.")
+def kernels(files: list[ModelFile], target: str, shown: int, half: bool) -> None:
     """Our instructions for a call of each model, by kernel."""
     for file in files:
-        model = ArmModel(file, load_target(target))
+        model = _in_halves(file) if half else ArmModel(file, load_target(target))
         found = model.kernels(prepare(file))
         total, size = sum(x.instructions for x in found), model.footprint().beyond_weights
         click.echo(

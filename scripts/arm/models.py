@@ -23,7 +23,9 @@ from mobilegemm.toolchain.build import build
 
 from .machine import Machine
 
-_AT_HWCAP, _NEON_ONLY = 16, 1 << 12
+_AT_HWCAP = 16
+_FEATURES = {"neon": 1 << 12, "neon-fp16": 1 << 10 | 1 << 20}
+"""What Linux reports for a tier. The second is arm64's: unicorn has no such tier in 32 bits."""
 _COPY_CALL, _COPY_BYTES = 16, 8
 """What `memcpy` and its kin are charged: instructions a call, and bytes an instruction."""
 
@@ -52,11 +54,12 @@ def _functions(library: Path) -> list[tuple[int, str]]:
 
 
 class ArmModel:
-    """The library that ships for a target, on a chip with NEON and no known core."""
+    """The library that ships for a target, on a chip with one of its tiers and no known core."""
 
-    def __init__(self, file: ModelFile, target: Target) -> None:
+    def __init__(self, file: ModelFile, target: Target, tier: str = "neon") -> None:
         self._file, self._build = file, build(Recipe(target, Options(models=(file,))))
-        self._code, self._isa = model_code(self._build.recipe), target.isas[0]
+        self._code = model_code(self._build.recipe)
+        self._isa = next(isa for isa in target.isas if isa.name == tier)
         (self.signature,) = library_interface((file,)).models
 
     def footprint(self) -> Footprint:
@@ -97,7 +100,8 @@ class ArmModel:
 
             return charge
 
-        machine.system["getauxval"] = lambda kind, *_: _NEON_ONLY * (kind == _AT_HWCAP)
+        features = _FEATURES[self._isa.name]
+        machine.system["getauxval"] = lambda kind, *_: features * (kind == _AT_HWCAP)
         machine.system["open"] = lambda *_: -1
         machine.load(library)
         call, machine.watched = self._call(machine), "mg_model_call"

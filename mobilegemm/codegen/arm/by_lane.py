@@ -19,6 +19,12 @@ class ByLane:
     dot: bool
     steps: ClassVar[int] = 4
 
+    @property
+    def _sums(self) -> int:
+        """The registers that they take."""
+        cells = product(self.tile.products(), range(self.tile.chains))
+        return len({self.tile.sum(*cell, chain) for cell, chain in cells})
+
     def _product(self, total: str, register: str, vector: int, lanes: str, at: int) -> Instruction:
         """`register` holds that vector of B, and element `at` of `lanes` multiplies it."""
         operands = total, register, lanes, self.tile.lane(at, vector)
@@ -49,7 +55,8 @@ class ByLane:
     def _compact_halves(self) -> list[Instruction]:
         """A row of a panel is one load, and two conversions."""
         tile, spelling = self.tile, self.spelling
-        pairs = cycle(zip(spelling.neighbours[::2], spelling.neighbours[1::2], strict=True))
+        free = spelling.neighbours[: spelling.registers - self._sums - tile.rows]
+        pairs = cycle(zip(free[::2], free[1::2], strict=False))
         body = [*(spelling.load_whole(f"x{i}", f"a{i}") for i in range(tile.rows)), COUNT]
         for step, panel in product(range(self.steps), range(tile.panels)):
             pair = next(pairs)
@@ -66,9 +73,18 @@ class ByLane:
         return {self.steps: self._compact_halves() if self.tile.halves else self._compact(1)}
 
     def packed(self) -> list[Instruction]:
-        """One row uses each weight once, so it gains most from loads of a whole cache line."""
-        fits = len(self.spelling.neighbours) >= 4 * PANEL_VECTORS and not self.tile.halves
-        return self._compact(rows_of_b=2) if fits and self.tile.rows == 1 < self.tile.panels else []
+        """One row uses each weight once, so it gains most from loads of a whole cache line.
+
+        Half floats are always packed, so there it is the only loop and costs no space.
+        """
+        tile, loaded = self.tile, 4 * PANEL_VECTORS
+        fits = len(self.spelling.neighbours) >= loaded and not tile.halves
+        fits &= self._sums + tile.rows + loaded <= self.spelling.registers
+        return (
+            self._compact(rows_of_b=2)
+            if fits and (tile.pairs or tile.rows == 1 < tile.panels)
+            else []
+        )
 
     def _trip(self, rules: Rules, halves: int, prefetch: bool) -> Trip:
         """Two steps of a row take half of a register, and `halves` says how many are used."""
@@ -77,8 +93,7 @@ class ByLane:
         a_registers = len(pieces) // halves if tile.rows <= 2 else tile.rows
         # A wide tile is through with each vector of B sooner, so it loads more of them ahead.
         wide = tile.vectors > PANEL_VECTORS
-        sums = {tile.sum(row, vector) for row, vector in tile.products()}
-        room = self.spelling.registers - len(sums) - a_registers
+        room = self.spelling.registers - self._sums - a_registers
         b_registers = cycle(f"w{n}" for n in range(8 if wide and room >= 8 else 4))
 
         trip: list[Fill | Instruction] = []

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from mobilegemm.codegen.model.formulas import Block, Formulas, literal_text, sum_name, vector_type
+from mobilegemm.codegen.model.halves import HalfSums
 from mobilegemm.codegen.model.lines import Lines, counting, sum_text
 from mobilegemm.codegen.model.operands import Operands, Step, c_element
 from mobilegemm.codegen.model.products import ProductLoops
@@ -195,6 +196,16 @@ class Folds:
                         self._add_step(inner.placed(last, step), turn)
         for row, vector, turn in others:
             self._combine(sum_name(row, vector), sum_name(row, vector, turn))
+
+    def in_pairs(self, block: Block) -> None:
+        """Likewise in half floats. Adding to -0 takes no instruction."""
+        names = [sum_name(*cell) for cell in sorted(block.cells())]
+        self._declare(names, ["vf_all(-0.0f)"] * len(names))
+        in_order = self.in_order and block.rows == self.tiling.rows
+        given = self.fold, self.tiling.inner, self.operands, self.lines, self.products
+        sums = HalfSums(*given, in_order)
+        sums.add(block)
+        self.takes_pipeline |= sums.takes_pipeline
 
     def across_lanes(self, block: Block) -> None:
         """The terms fill the lanes, as in a dot product, and are brought together at the end."""

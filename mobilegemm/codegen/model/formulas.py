@@ -175,7 +175,8 @@ class Formulas:
         if shift is not None:
             address += f" + ({self.text(shift, row, vector)})[0]"
         if out.dtype.itemsize != 4:
-            self._lines.add(f"vi_write_{out.dtype.name}({address}, {stride}, {text}, {count});")
+            function = f"{vector_type(value)}_write_{out.dtype.name}"
+            self._lines.add(f"{function}({address}, {stride}, {text}, {count});")
         elif stride == 1 and count == block.lanes:
             self._lines.add(f"vf_store({address}, {'(vf)' * value.integer}{text});")
         else:

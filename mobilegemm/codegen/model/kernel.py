@@ -67,6 +67,7 @@ def _described(nest: Nest, tiling: Tiling, operands: Operands, loops: Walk) -> t
     kind, terms = ("product", "products") if nest.is_product else ("fold", "terms")
     tiles = f"in {'sliding ' * bool(tiling.slide)}tiles of {tiling.rows} x {loops.width}"
     way = "with the terms in the lanes" if tiling.across in tiling.inner else tiles
+    terms = "half-float products" if tiling.pairs else terms
     each = f"the {_NOUNS[nest.fold.combiner]} of {sizes(tiling.inner)} {terms}"
     return kind, f"Computes {elements}, each from {each}, {way}."
 
@@ -86,6 +87,8 @@ def write_kernel(nest: Nest, products: ProductLoops, in_order: bool, may_share: 
         value = nest.value
         if folds and tiling.across in tiling.inner:
             folds.across_lanes(block)
+        elif folds and tiling.pairs:
+            folds.in_pairs(block)
         elif folds:
             start, value = _without_start(nest)
             folds.along_rows(block, start)

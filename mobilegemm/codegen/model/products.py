@@ -38,7 +38,9 @@ class ProductLoops:
     @property
     def machine(self) -> Machine:
         return Machine.of(self.isa.vector)._replace(
-            product_tiles=tuple(self._from_tvm()), unsigned_bytes=self.isa.int8.unsigned_inputs
+            product_tiles=tuple(self._from_tvm()),
+            unsigned_bytes=self.isa.int8.unsigned_inputs,
+            half_sums=self.isa.half is not None,
         )
 
     def loop_for(
@@ -85,7 +87,13 @@ class ProductLoops:
             }
             found["has_rest"] = asm is not None or depth % unroll  # gcc warns of an idle loop
             return render(
-                "model/products.j2", tile=tile, vector=vector, asm=asm, from_tvm=from_tvm, **found
+                "model/products.j2",
+                tile=tile,
+                vector=vector,
+                asm=asm,
+                from_tvm=from_tvm,
+                odd=0,
+                **found,
             )
 
         return ProductLoop(text, bool(asm and asm.in_order), steps)

@@ -116,6 +116,8 @@ class _Writer:
             base, start = "kept", self.code.kept + memory.kept[source]
         elif source in memory.working:
             base, start = "working", memory.working[source]
+            if source.dtype == np.float16:
+                base, start = f"(uint16_t *)(working + {start})", 0
         elif source.role == "fault":
             base, start = "(float *)&fault", 0
         else:

@@ -72,9 +72,11 @@ def _add_sources(sources: Sources, recipe: Recipe) -> None:
 
 
 def _instructions_used(recipe: Recipe, isa: Isa) -> Hashable:
-    graphs = [read_model(file).graph for file in recipe.options.models]
+    models = list(map(read_model, recipe.options.models))
+    graphs = [model.graph for model in models]
+    halves = any(model.in_halves is not model.graph for model in models) and isa.half
     dots = any(graph.sums_bytes for graph in graphs) and isa.int8.dot_words
-    return dots, any(graph.reads_halves for graph in graphs) and isa.vector.load_half
+    return dots, halves, any(graph.reads_halves for graph in graphs) and isa.vector.load_half
 
 
 MODEL = Family(

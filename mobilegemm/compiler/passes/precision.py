@@ -11,9 +11,9 @@ import numpy as np
 from mobilegemm.compiler.affine import Affine, Loop
 from mobilegemm.compiler.errors import UnsupportedError
 from mobilegemm.compiler.expression import Buffer, Ref, as_float, call, load, total
-from mobilegemm.compiler.graph import Fold, Graph, Nest
+from mobilegemm.compiler.graph import Graph, Nest
 from mobilegemm.compiler.passes.bytes import in_words, loop_to_pack
-from mobilegemm.compiler.passes.spans import along_spans, prepare, spans_of
+from mobilegemm.compiler.passes.spans import along_spans, prepare, row_units, spans_of
 from mobilegemm.compiler.passes.weights import Weighted, constant, with_fold
 from mobilegemm.compiler.sizes import highest
 from mobilegemm.layers.precisions import MOST_INT8_INPUTS, Precision, narrowed, require_halves
@@ -67,15 +67,10 @@ def _as_bytes(rows: Array) -> tuple[Array, Array]:
 
 
 def _product_in_bytes(product: Weighted, loop: Loop) -> list[Nest]:
-    """The inputs that any one sum reads share a scale, as a dense layer's row does."""
-    nest, inner = product.nest, set(product.fold.loops)
+    nest = product.nest
     spans = spans_of(product.input.at, (*nest.loops, *product.fold.loops))
-    x, largest = load(along_spans(product.input, spans)), total(integer=False)
-    summed = tuple(span.loop for span in spans if inner & set(span.at.loops))
-    # The last term makes an infinity NaN.
-    step = call("at_least", largest / 127, float(np.finfo(np.float32).tiny)) + (largest - largest)
-    rows = [span for span in spans if span.loop not in summed]
-    unit = prepare(nest, rows, step, Fold("max", summed, abs(x)))
+    x = load(along_spans(product.input, spans))
+    unit = row_units(nest, spans, x, 127)
     inputs = prepare(nest, spans, call("nearest", x * (1 / unit.in_spans)))
 
     values, scales = _as_bytes(product.rows)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mobilegemm.compiler.affine import Affine, Loop, weighted_sum
-from mobilegemm.compiler.expression import Buffer, Expr, Ref, load
+from mobilegemm.compiler.expression import Buffer, Expr, Ref, call, load, total
 from mobilegemm.compiler.graph import Fold, Nest
 from mobilegemm.compiler.sizes import lowest
 from mobilegemm.compiler.storage import element
@@ -67,3 +67,17 @@ def prepare(
     out = element(buffer, tuple(loop.index for loop in loops))
     nest = replace(product, loops=loops, out=out, value=value, fold=fold, shift=None)
     return Prepared(nest, load(element(buffer, tuple(x.at for x in spans))), load(out))
+
+
+def row_units(product: Nest, spans: Sequence[Span], x: Expr, most: float) -> Prepared:
+    """What to divide `x` by, for its largest size to be `most`.
+
+    The inputs that any one sum reads share a unit, as a dense layer's row does.
+    """
+    assert product.fold
+    inner, largest = set(product.fold.loops), total(integer=False)
+    summed = tuple(span.loop for span in spans if inner & set(span.at.loops))
+    # The last term makes an infinity NaN.
+    unit = call("at_least", largest / most, float(np.finfo(np.float32).tiny)) + (largest - largest)
+    rows = [span for span in spans if span.loop not in summed]
+    return prepare(product, rows, unit, Fold("max", summed, abs(x)))
