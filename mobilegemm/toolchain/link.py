@@ -68,9 +68,9 @@ class Linker:
         key = digest(self.tools.identity, file, *named)
         return cached(key, lambda entry: run([*command, *arguments], entry)) / file
 
-    def support(self, template: str, **values: object) -> Path:
+    def support(self, template: str, *flags: str, **values: object) -> Path:
         """The object of one file in `templates/link`."""
-        sources = Sources(("-O2", "-fvisibility=hidden", *self.target.flags))
+        sources = Sources(("-O2", "-fvisibility=hidden", *self.target.flags, *flags))
         sources.add(f"link/{template}", **values)
         return compile_all(sources, self.target, self.tools)[0]
 
@@ -81,7 +81,10 @@ class Linker:
         )
 
     def stub(self, soname: str, symbols: Sequence[str]) -> Path:
-        return self.bare_library(soname, self.support("stub.c.j2", library=soname, symbols=symbols))
+        # On 32-bit ARM Linux, unwind tables would have it import a function of the C++ runtime.
+        no_tables = ("-fno-asynchronous-unwind-tables", "-fno-unwind-tables")
+        code = self.support("stub.c.j2", *no_tables, library=soname, symbols=symbols)
+        return self.bare_library(soname, code)
 
     def _link_elf(self, kind: list[str], inputs: Sequence[Path], file: str, strip: bool) -> Path:
         page = 16384 if self.target.os == "android" else 65536
