@@ -161,6 +161,16 @@ def halving_weights(hidden):
     return GruWeights(GruForm(hidden, hidden), (Cell(zeros, zeros, zeros[:, 0], zeros[:, 0]),))
 
 
+def test_weights_that_are_subnormal_as_halves_still_count():
+    hidden, tiny = 70, 3 * 2.0**-24
+    weight, zeros = np.full((3 * hidden, hidden), tiny, np.float32), np.zeros(3 * hidden, "f4")
+    weights = GruWeights(GruForm(hidden, hidden), (Cell(weight, weight, zeros, zeros),))
+    x = np.full((2, 1, hidden), 1e5, np.float32)
+    y = mg.GRU(weights, "f16")(x)[0]
+    np.testing.assert_allclose(y, reference.gru(weights, x)[0].values, rtol=1e-4)
+    assert y.min() > 0.1
+
+
 @pytest.mark.parametrize("threads", [1, 3])
 def test_denormals_are_flushed_for_the_call_only(threads):
     tiny = np.finfo(np.float32).tiny

@@ -32,6 +32,15 @@ FUNCTIONS = [
 _REFERENCES = {"gru": gru.GRU, "lstm": lstm.LSTM}
 
 
+def _without_subnormal_halves(weights: Weights[Form]) -> Weights[Form]:
+    """While denormals are flushed, qemu's x86 reads such halves as zeros, which no CPU does."""
+    for cell in weights.cells:
+        for values in vars(cell).values():
+            if values is not None:
+                values[np.abs(values) < np.finfo(np.float16).tiny] = 0
+    return weights
+
+
 @dataclass(frozen=True)
 class Recurrent:
     """Layouts are as `laid_out` spells them."""
@@ -72,7 +81,7 @@ class Recurrent:
 
     def __call__(self, job: Job, rng: np.random.Generator) -> None:
         form, sizes = self.form, (self.frames, self.batch)
-        weights = self.weights or Weights.random(form, rng)
+        weights = self.weights or _without_subnormal_halves(Weights.random(form, rng))
         x = self._sequence(rng.standard_normal((*sizes, form.inputs), np.float32), self.x)
         y = self._sequence(np.full((*sizes, form.outputs), np.nan, np.float32), self.y)
         state = {
