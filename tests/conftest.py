@@ -1,3 +1,4 @@
+import os
 import shutil
 import socket
 from pathlib import Path
@@ -8,6 +9,10 @@ from phones.fixtures import adb_server, plug_in  # noqa: F401
 
 from mobilegemm.toolchain.cache import cache_folder
 from mobilegemm.toolchain.eviction import lease
+
+# The test processes already fill every core, so the threads of NumPy and PyTorch would only spin.
+# This reaches the processes that start from here on, which pytest-xdist's workers do.
+os.environ |= {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

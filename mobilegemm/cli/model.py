@@ -70,14 +70,17 @@ MODEL_OPTIONS = {
 
 def with_options(files: Sequence[ModelFile], given: dict[str, dict[str, Any]]) -> list[ModelFile]:
     """Of several models, each gets the options that name one of its own inputs."""
-    from dataclasses import replace
-
-    from mobilegemm.compiler.model import read_ports
-
     if any(given.values()) and not files:
         raise click.UsageError(
             f"--{next(key for key in given if given[key]).removesuffix('s')} needs a model"
         )
+    if not files:
+        return []
+    # Imported here, since onnx is slow to load.
+    from dataclasses import replace
+
+    from mobilegemm.compiler.model import read_ports
+
     shared = len(files) > 1 and any(given.values())
     inputs = [
         {port.name for port in read_ports(file).inputs} if shared else set() for file in files

@@ -247,7 +247,10 @@ def test_ctrl_c_stops_every_phone_and_keeps_their_results(plug_in, tmp_path):
     assert not [run for phone in phones for run in phone.path("/data/local/tmp").glob("*/run-*")]
 
 
-def test_ctrl_c_keeps_what_was_finished(plug_in, tmp_path):
+def test_ctrl_c_keeps_what_was_finished(plug_in, tmp_path, request):
+    # A shell starts its background jobs with the signal ignored.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     main = threading.main_thread().ident
     phone = plug_in(
         before_run=lambda n: n == 3 and signal.pthread_kill(main, signal.SIGINT), **VIRTUAL

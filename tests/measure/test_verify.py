@@ -3,10 +3,9 @@
 import re
 
 import pytest
-from support import cli, failures
+from support import cli, failures, quick_host
 
 from mobilegemm.codegen.library import library_sources
-from mobilegemm.devices.local import Host
 from mobilegemm.devices.qemu import Qemu
 from mobilegemm.hardware.target import host_target, load_target
 from mobilegemm.measure.verifying.verify import builtin_checks
@@ -93,7 +92,7 @@ def test_each_kernel_is_reached_by_its_own_cases(need, target, tier, family):
 @pytest.mark.parametrize(
     "file, old, new, message",
     [
-        ("f32_{}.c", r"s1_1 \*= alpha;", "", "values are wrong"),
+        ("f32_portable.c", r"s1_1 \*= alpha;", "", "values are wrong"),
         ("f32.c", r"\? 0 : width - count", "? 0 : 0", "crashed: Segmentation fault"),
         (
             "f32_copy.h",
@@ -103,12 +102,12 @@ def test_each_kernel_is_reached_by_its_own_cases(need, target, tier, family):
         ),
     ],
 )
-def test_a_broken_library_fails(monkeypatch, file, old, new, message):
-    recipe = Recipe(host_target())
-    build = broken(recipe, file.format(recipe.target.isas[0].identifier), old, new)
-    assert any(message in failure.problem for _, failure in failures(Host(), build))
+def test_a_broken_library_fails(monkeypatch, tmp_path, file, old, new, message):
+    target = quick_host(tmp_path)
+    build = broken(Recipe(load_target(str(target))), file, old, new)
     monkeypatch.setattr(toolchain, "build", lambda *_: build)
-    assert "FAILED" in cli("verify", status=1).stdout
+    output = cli("verify", "--target", target, status=1).stdout
+    assert "FAILED" in output and message in output
 
 
 def test_bench_times_the_host_and_never_an_emulator(need):

@@ -17,15 +17,23 @@ def commit_a_copy(git, folder):
         run(git, *identity, *command, cwd=folder)
 
 
+@pytest.fixture(scope="module")
+def tools(tmp_path_factory):
+    """An empty environment's programs. The first test to install there brings the dependencies."""
+    folder = tmp_path_factory.mktemp("venv")
+    run(sys.executable, "-m", "venv", "--without-pip", folder)
+    yield folder / "bin"
+    shutil.rmtree(folder)
+
+
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_main_job(need, tmp_path, source):
+def test_main_job(need, tmp_path, tools, source):
     commit_a_copy(need("git"), tmp_path / "repository")
     pip, package = (sys.executable, "-m", "pip"), f"git+{(tmp_path / 'repository').as_uri()}"
     if source == "wheel":
         run(*pip, "wheel", "--no-deps", "-w", tmp_path, tmp_path / "repository")
         package = next(tmp_path.glob("*.whl"))
-    tools = tmp_path / "venv" / "bin"
-    run(sys.executable, "-m", "venv", "--without-pip", tools.parent)
+    run(*pip, "--python", tools / "python", "uninstall", "--yes", "mobilegemm")
     run(*pip, "--python", tools / "python", "install", "--no-compile", package)
     shutil.rmtree(tmp_path / "repository")
 
@@ -34,4 +42,3 @@ def test_main_job(need, tmp_path, source):
     check_android_library(tmp_path / "build/armeabi-v7a/libmobilegemm.so", "armeabi-v7a")
     code = "import mobilegemm as mg, numpy as np; print(mg.Linear([[2.0]])(np.float32([3]))[0])"
     assert run(tools / "python", "-c", code, cwd=tmp_path, env=bare) == "6.0\n"
-    shutil.rmtree(tools.parent)

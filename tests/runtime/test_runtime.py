@@ -5,7 +5,7 @@ import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import assert_matches, cli, normal, python
+from support import assert_matches, cli, normal, python, quick_host
 
 import mobilegemm as mg
 from mobilegemm.hardware.target import host_target
@@ -71,7 +71,7 @@ print(os.waitpid(child, 0)[1], (mg.gemm(a, a) == 256).all())
 
 
 def test_load_opens_a_renamed_library(tmp_path):
-    cli("build", "--target", "host", "--name", "Denoise", "-o", tmp_path)
+    cli("build", "--target", quick_host(tmp_path), "--name", "Denoise", "-o", tmp_path)
     a, b = normal(9, 20), normal(20, 7)
     for path in (tmp_path, tmp_path / "host" / host_target().shared_library("Denoise")):
         lib = mg.load(path)

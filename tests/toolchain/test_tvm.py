@@ -10,6 +10,7 @@ from support import assert_matches, cli, failures, normal, python, quick_host, r
 
 import mobilegemm as mg
 from mobilegemm.devices.local import Host
+from mobilegemm.devices.qemu import Qemu
 from mobilegemm.hardware.target import ANDROID_ABIS, host_target, load_target
 from mobilegemm.hardware.tiles import float_tiles
 from mobilegemm.measure.verifying.verify import builtin_checks
@@ -18,12 +19,24 @@ from mobilegemm.reference import gemm as reference
 from mobilegemm.toolchain.build import all_sources, build, build_sources
 
 TVM = Options(toolchain="tvm")
+OTHER_KERNELS = r"^(f16|i8|q8|rows)_|qgemm|qlinear|bag|gather|lookup|precision=(f16|int8)"
+"""Matches the kernel and the name of a case that runs the same code under every toolchain."""
 
 
-@pytest.mark.parametrize("target", ["host", *ANDROID_ABIS])
-def test_verify(need, target):
+def test_verify(need):
+    need("qemu-i386")
+    assert "passed" in cli("verify", "--toolchain", "tvm", "--target", "x86").stdout
+
+
+@pytest.mark.parametrize("name", ["host", "armeabi-v7a", "arm64-v8a", "x86_64"])
+def test_the_cases_that_reach_its_float_tiles(need, name):
     need("qemu-arm")
-    assert "passed" in cli("verify", "--toolchain", "tvm", "--target", target).stdout
+    recipe = Recipe(load_target(name), TVM)
+    checks = {
+        tier: [case for case in cases if not re.search(OTHER_KERNELS, f"{case.kernel} {case.name}")]
+        for tier, cases in builtin_checks(recipe).items()
+    }
+    assert failures(Host() if name == "host" else Qemu(), build(recipe), checks) == []
 
 
 @pytest.mark.parametrize("abi", ANDROID_ABIS)
