@@ -78,9 +78,11 @@ def interpreted(graph: Graph, frames: Sequence[Frame]) -> list[Frame]:
             shape = [evaluated(extent, places) for extent in buffer.extents]
             outputs[buffer.name] = outputs[buffer.name].ravel()[: math.prod(shape)].reshape(shape)
         results.append(outputs)
+    # A state's own data is its start, which must stay as it is.
+    shown = {x: replace(x, data=None) for x in graph.states}
     for nest in graph.state_views:
-        run_nest(nest, memory)
-    results[-1] |= {x.name: memory[x].reshape(x.shape) for x in graph.states if x in memory}
+        run_nest(replace(nest, out=Ref(shown[nest.out.buffer], nest.out.at)), memory)
+    results[-1] |= {x.name: memory[x].reshape(x.shape) for x in shown.values() if x in memory}
     return results
 
 
