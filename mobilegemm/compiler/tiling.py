@@ -235,7 +235,8 @@ def _spare_registers(work: _Work, rows: int, vectors: int, machine: Machine) -> 
         held = rows + 4
     else:  # without a fused multiply-add, the product takes one more
         held = min(rows, vectors) + 2 + (machine.lanes == 4 and machine.registers > 8)
-    return held + 2 * (work.term_cost > 1)
+    # Without an instruction of its own, x86's product of bytes takes a constant and |x| too.
+    return held + (work.term_cost > 1) * (2 + (work.product and not machine.by_lane))
 
 
 def _shapes(work: _Work, machine: Machine) -> Iterator[tuple[int, int]]:
@@ -335,7 +336,9 @@ def _work(
         tallest=min(tallest, _TALLEST_VARYING) if is_varying(down, form) else tallest,
         slide=sum(_slide(use, down, step, form) for use, _ in sliding),
         sliding=sum(cost for _, cost in sliding),
-        widest=WIDE_PANEL // machine.lanes if recurrent else min(machine.registers // 2, 8),
+        widest=WIDE_PANEL // machine.lanes
+        if recurrent
+        else min(machine.registers // (2 * form.term_cost if form.product else 2), 8),
         panelled=wide and not machine.by_lane and width >= 4 * WIDE_PANEL,
     )
 

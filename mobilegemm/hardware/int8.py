@@ -162,7 +162,6 @@ def _words(prefix: str, bits: int, rows: int, accumulators: int, order: str = "{
     signed = f"{prefix}_sign_epi8(({m})w, ({m})x)"
     if bits == 512:
         signed = f"_mm512_mask_sub_epi8(({m})w, _mm512_movepi8_mask(({m})x), ({m}){{0}}, ({m})w)"
-    settled = '__asm__ volatile("" : "+v"(sum)); /* or the additions are regrouped, and spill */'
     return Int8Vector(
         rows=rows,
         accumulators=accumulators,
@@ -186,11 +185,10 @@ def _words(prefix: str, bits: int, rows: int, accumulators: int, order: str = "{
         dot=f"return sum + (vu){prefix}_madd_epi16(({m})a, ({m})b);",
         narrow=f"const {m} low = {packs[0]};\nconst {m} high = {packs[1]};\n"
         f"const vu x = (vu){prefix}_packs_epi16(low, high);\nreturn (vq){order.format('x')};",
-        add_pairs=f"sum = vi_add(sum, (vi){prefix}_madd_epi16(({m})a, ({m})b));\n{settled}",
+        add_pairs=f"sum = vi_add_settled(sum, (vi){prefix}_madd_epi16(({m})a, ({m})b));",
         dot_words=f"const {m} pairs =\n"
         f"    {prefix}_maddubs_epi16({prefix}_abs_epi8(({m})x), {signed});\n"
-        f"sum = vi_add(sum, (vi){prefix}_madd_epi16(pairs, {prefix}_set1_epi16(1)));\n"
-        f"{settled}\nreturn sum;",
+        f"return vi_add_settled(sum, (vi){prefix}_madd_epi16(pairs, {prefix}_set1_epi16(1)));",
     )
 
 

@@ -68,6 +68,7 @@ class Folds:
         elif self.nest.sums_bytes:
             x, w = (terms.text(arg, row, vector) for arg in term.args)
             self.lines.add(f"{total} = vi_add_{term.op}({total}, {w}, {x});")
+            self._settle([total])
         else:
             self._combine(total, terms.text(term, row, vector))
 
@@ -188,12 +189,15 @@ class Folds:
                 self._slide(inner)
             else:
                 # With no loop, compilers keep what the tiles share, which needs spare registers.
-                roomy = self.products.machine.registers > 8
+                roomy = self.products.machine.registers > 8 and not self.nest.sums_bytes
+                crowded = 2 * len(cells) >= self.products.machine.registers
                 for steps in self._runs(turns, roomy and extent * len(cells) <= _MOST_UNROLLED):
                     for turn, step in enumerate(steps):
                         if self._fetches_ahead:
                             self._fetch_ahead(inner.placed(last, step))
                         self._add_step(inner.placed(last, step), turn)
+                        if crowded:
+                            self._settle(sum_name(*cell, turn) for cell in cells)
         for row, vector, turn in others:
             self._combine(sum_name(row, vector), sum_name(row, vector, turn))
 
