@@ -5,7 +5,8 @@ python scripts/arm_report.py counts [--target T] [--core NAME] [MxNxK ...]
 python scripts/arm_report.py drawn [--target T] [--cases N]
 python scripts/arm_report.py layers
 python scripts/arm_report.py models FOLDER [NAME ...]
-python scripts/arm_report.py kernels FOLDER [NAME ...] [--target T]
+python scripts/arm_report.py kernels FOLDER [NAME ...] [--target T | --half]
+python scripts/arm_report.py half FOLDER [NAME ...]
 """
 
 import itertools

@@ -71,7 +71,9 @@ def uses(nest: Nest) -> list[tuple[Use, Ref | None]]:
             strides = tuple(map(address(x).stride, loops))
             if is_packed(x):
                 moves = tuple(int(s != 0) for s in strides)
-                found.append((Use("packed", in_term, moves, is_many_halves(x.data.buffer)), None))
+                # Tiers without half arithmetic then share the weights of those that have it.
+                halves = is_many_halves(x.data.buffer) or (in_term and nest.in_halves)
+                found.append((Use("packed", in_term, moves, halves), None))
             elif x.op == "position":
                 found.append((Use("position", in_term, strides), None))
             else:

@@ -92,6 +92,11 @@ class Nest:
         return self.fold is not None and self.fold.term.op in BYTE_DOTS
 
     @property
+    def in_halves(self) -> bool:
+        """Whether it multiplies in half floats, on a machine that can."""
+        return self.fold is not None and self.fold.precision == "f16-compute"
+
+    @property
     def is_product(self) -> bool:
         """Whether its fold sums products of two floats, or of two words of bytes, from memory."""
         if self.sums_bytes:

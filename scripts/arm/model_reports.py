@@ -1,16 +1,23 @@
 """The commands that count whole models, and that count the other runtimes' arm64 wheels."""
 
+import itertools
 import statistics
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import click
 from benchmarks.models.folders import model_arguments, print_means
-from benchmarks.models.runtimes import WAYS, Trial
+from benchmarks.models.runtimes import HALF_WAYS, WAYS, Trial, Way
 from benchmarks.models.trials import prepare
 
 from mobilegemm.cli.output import print_table
 from mobilegemm.hardware.target import load_target
+from mobilegemm.layers.gru import GruForm
+from mobilegemm.layers.lstm import LstmForm
+from mobilegemm.measure.cases.gemm import Linear
+from mobilegemm.measure.cases.recurrent import Recurrent
 from mobilegemm.measure.jobs.job import Settings
 from mobilegemm.recipes.model import ModelFile
 from mobilegemm.recipes.recipe import Recipe
@@ -24,6 +31,10 @@ from .wheels import PACKAGES, Wheels
 _ARM64, _ARMV7 = "arm64-v8a", "armeabi-v7a"
 _GRUS = ((1, 1, 16, 16), (1, 1, 40, 64), (1, 1, 128, 128), (1, 1, 256, 256), (1, 8, 64, 96))
 _GRUS += ((33, 1, 8, 8), (50, 1, 40, 64), (20, 4, 100, 200))
+_HALF_SHAPES = ((1, 768, 256), (4, 400, 200), (16, 96, 32), (16, 192, 64), (16, 400, 200))
+_HALF_SHAPES += ((16, 768, 256), (17, 257, 129), (64, 256, 256))
+_HALF_CELLS = ((1, 1, 16, 16), (1, 1, 256, 256), (20, 4, 100, 200))
+_HALF_HEADINGS = (">f32", ">f16-compute", ">Ratio", ">MNN in halves", ">Ratio")
 _MOST_NODE_TEXT = 70
 _wheels = click.option(
     "--wheels",
@@ -35,19 +46,19 @@ _wheels = click.option(
 
 
 class _Peers:
-    def __init__(self, download: Path) -> None:
+    def __init__(self, download: Path, ways: Mapping[str, Way] = WAYS) -> None:
         from .layers import least_call  # only these commands need the `bench` extra
 
-        self.wheels = Wheels(download)
+        self.wheels, self._ways = Wheels(download), ways
         self._calls = self.wheels.counts(least_call())
 
     def counts(self, trial: Trial, with_call: bool = False) -> dict[str, int]:
         """Each runtime's fewest. Unless `with_call`, less those of its least call."""
         found: dict[str, list[int]] = {}
-        for name, count in self.wheels.counts(trial).items():
+        for name, count in self.wheels.counts(trial, self._ways).items():
             call = 0 if with_call else self._calls[name.partition(",")[0]]
-            found.setdefault(WAYS[name].runtime, []).append(count - call)
-        if not found:
+            found.setdefault(self._ways[name].runtime, []).append(count - call)
+        if not found and self._ways is WAYS:
             raise click.ClickException(f"no runtime ran the model in {trial.folder} on arm64")
         return {runtime: min(counts) for runtime, counts in found.items()}
 
@@ -151,4 +162,45 @@ def layers(download: Path) -> None:
         )
 
 
-COMMANDS = (kernels, models, layers)
+def _half_layers(peers: _Peers) -> None:
+    from .layers import linear
+
+    ours, rows = Counter(build(Recipe(load_target(_ARM64)))), []
+    layers = {f"Linear {m}x{n}x{k}": partial(Linear, m, n, k) for m, n, k in _HALF_SHAPES}
+    for kind, (*calls, inputs, hidden) in itertools.product((GruForm, LstmForm), _HALF_CELLS):
+        name = f"{kind.kind.upper()} {'x'.join(map(str, (*calls, inputs, hidden)))}"
+        layers[name] = partial(Recurrent, kind(inputs, hidden), *calls)
+    for name, layer in layers.items():
+        cases = (layer(precision=precision).case() for precision in ("f32", "f16-compute"))
+        floats, halves = (ours.count(case, Settings("neon-fp16")) for case in cases)
+        theirs = peers.counts(linear(*layer.args)[1]) if layer.func is Linear else {}
+        rows.append([name, *_half_cells(floats, halves, theirs)])
+    print_table(["Layer", *_HALF_HEADINGS], rows)
+
+
+def _half_cells(floats: int, halves: int, theirs: dict[str, int]) -> list[str]:
+    beside = [x for count in theirs.values() for x in (f"{count:,}", f"{count / halves:.2f}")]
+    return [f"{floats:,}", f"{halves:,}", f"{floats / halves:.2f}", *(beside or ["", ""])]
+
+
+@click.command()
+@model_arguments
+@_wheels
+def half(files: list[ModelFile], download: Path) -> None:
+    """Instructions in f16-compute on arm64, beside our own f32 and MNN's half-float mode."""
+    peers, rows, ratios = _Peers(download, HALF_WAYS), [], {}
+    click.echo(f"Counted instructions a call on a Cortex-A76, beside {peers.wheels.versions}")
+    _half_layers(peers)
+    for file in files:
+        trial, built = prepare(file), (ArmModel(file, load_target(_ARM64)), _in_halves(file))
+        floats, halves = (sum(x.instructions for x in model.kernels(trial)) for model in built)
+        theirs = peers.counts(trial)
+        if theirs:
+            ratios[file] = theirs["MNN"] / halves
+        rows.append([file.name, *_half_cells(floats, halves, theirs)])
+    click.echo()
+    print_table(["Model", *_HALF_HEADINGS], rows)
+    print_means("MNN's instructions over ours", ratios)
+
+
+COMMANDS = (kernels, models, layers, half)

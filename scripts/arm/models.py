@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from benchmarks.models.runtimes import Call, Trial
+from benchmarks.models.runtimes import HALF_TOLERANCE, TOLERANCE, Call, Trial
 from elftools.elf.elffile import ELFFile
 
 from mobilegemm.codegen.model.interface import library_interface
@@ -108,7 +108,7 @@ class ArmModel:
         machine.system |= {
             x: charged(x, machine.system[x]) for x in ("memcpy", "memmove", "memset")
         }
-        trial.check(call)
+        trial.check(call, HALF_TOLERANCE if self._isa.half else TOLERANCE)
 
         starts, names = zip(*_functions(library), strict=True)
         for address, count in machine.by_block.items():

@@ -4,10 +4,11 @@ import re
 import subprocess
 import sys
 import tempfile
+from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks.models.runtimes import WAYS, Trial
+from benchmarks.models.runtimes import WAYS, Trial, Way
 from benchmarks.models.trials import Worker
 
 from mobilegemm.toolchain.cache import cached, digest
@@ -88,10 +89,10 @@ class Wheels:
         python = root / f"usr/bin/python{_PYTHON}"
         self._worker = Worker([*qemu, python], f"{_plugin().parent.name} {self.versions}")
 
-    def counts(self, trial: Trial) -> dict[str, int]:
+    def counts(self, trial: Trial, ways: Mapping[str, Way] = WAYS) -> dict[str, int]:
         """For one call from Python, by each way that gives the right outputs."""
         found = {}
-        for name in (name for name, way in WAYS.items() if way.runtime in PACKAGES):
+        for name in (name for name, way in ways.items() if way.runtime in PACKAGES):
             problem, printed = self._worker.attempt(name, trial)
             if not problem:
                 found[name] = int(re.findall(r"^instructions: (\d+)$", printed, re.M)[-1])

@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from mobilegemm.compiler.affine import Loop
-from mobilegemm.compiler.expression import Buffer, Ref, load, total
+from mobilegemm.compiler.expression import Buffer, load, total
 from mobilegemm.compiler.graph import Graph, Nest
 from mobilegemm.compiler.passes.spans import Span, along_spans, row_units, spans_of
 from mobilegemm.compiler.passes.weights import Weighted, with_fold
@@ -55,7 +55,7 @@ def _paired(product: Weighted, spans: list[Span]) -> tuple[list[Span], Buffer] |
     return None
 
 
-def _in_halves(product: Weighted) -> list[Nest] | None:
+def in_halves(product: Weighted) -> list[Nest] | None:
     """None if it is better left to floats."""
     nest, at, inner = product.nest, product.input.at, product.fold.loops
     spans, work = spans_of(at, (*nest.loops, *inner)), nest.points * nest.depth
@@ -70,7 +70,7 @@ def _in_halves(product: Weighted) -> list[Nest] | None:
     spans, buffer = paired
     x, loops = load(along_spans(product.input, spans)), tuple(span.loop for span in spans)
     unit = row_units(nest, spans, x, most)
-    out: Ref = element(buffer, tuple(loop.index for loop in loops))
+    out = element(buffer, tuple(loop.index for loop in loops))
     value = x * (1 / unit.in_spans)
     narrowing = replace(nest, loops=loops, out=out, value=value, fold=None, shift=None)
     halves = load(element(buffer, tuple(span.at for span in spans)))
@@ -82,6 +82,6 @@ def with_half_inputs(graph: Graph) -> Graph:
     """The same object if no product gains by them."""
     nests = list[Nest]()
     for nest in graph.nests:
-        product = Weighted.of(nest) if nest.fold and nest.fold.precision == "f16-compute" else None
-        nests += (product and _in_halves(product)) or [nest]
+        product = Weighted.of(nest) if nest.in_halves else None
+        nests += (product and in_halves(product)) or [nest]
     return graph if len(nests) == len(graph.nests) else replace(graph, nests=tuple(nests))

@@ -13,6 +13,7 @@ from mobilegemm.compiler.errors import UnsupportedError
 from mobilegemm.compiler.expression import Buffer, Ref, as_float, call, load, total
 from mobilegemm.compiler.graph import Graph, Nest
 from mobilegemm.compiler.passes.bytes import in_words, loop_to_pack
+from mobilegemm.compiler.passes.halves import in_halves
 from mobilegemm.compiler.passes.spans import along_spans, prepare, row_units, spans_of
 from mobilegemm.compiler.passes.weights import Weighted, constant, with_fold
 from mobilegemm.compiler.sizes import highest
@@ -27,7 +28,7 @@ class Layer(NamedTuple):
 
     name: str
     precision: Precision
-    """What it got. That is f32 where int8 was asked for but would be slower."""
+    """What it got. Where they would be slower, int8 becomes f32 and f16-compute becomes f16."""
     multiply_adds: int
     weights: int
 
@@ -42,8 +43,13 @@ def _as_halves(node: str, weights: Array) -> Array:
 
 def _product_in_halves(product: Weighted, precision: Precision) -> list[Nest]:
     weights = constant(_as_halves(product.nest.nodes[0], product.values), product.loops)
-    fold = product.fold._replace(term=load(product.input) * weights, precision=precision)
-    return [replace(product.nest, fold=fold)]
+    fold = product.fold._replace(term=load(product.input) * weights)
+    nest = replace(product.nest, fold=fold)
+    if precision == "f16-compute" and not in_halves(
+        Weighted(nest, fold, product.input, weights.data)
+    ):
+        precision = "f16"
+    return [replace(nest, fold=fold._replace(precision=precision))]
 
 
 def _byte_step(row: Array) -> float | None:
@@ -144,6 +150,8 @@ def lower_precision(
         precision = (nest.fold and nest.fold.precision) or precision_of(name)
         instead, so_far = lowered(nest, precision), layers.get(name, Layer(name, "f32", 0, 0))
         nests += instead or [nest]
+        if precision == "f16-compute" and not any(x.in_halves for x in instead or ()):
+            precision = precision if so_far.precision == precision else "f16"
         layers[name] = Layer(
             name,
             precision if instead else so_far.precision,

@@ -101,17 +101,13 @@ class Spread(NamedTuple):
         return Spread(largest(apart), math.sqrt(apart @ apart / max(len(apart), 1)))
 
 
-def _in_halves(nest: Nest) -> bool:
-    return nest.fold is not None and nest.fold.precision == "f16-compute"
-
-
 def _leaning(nest: Nest, by: float) -> Nest:
     """Each rounding leans this way. Noise on the weights stands for the roundings of half sums."""
 
     def lean(x: Expr) -> Expr:
         if x.op == "nearest":
             return call(x.op, x.args[0] + by * _NEAR_A_TIE)
-        if x.op == "load" and x.data.buffer.dtype == np.float16 and _in_halves(nest):
+        if x.op == "load" and x.data.buffer.dtype == np.float16 and nest.in_halves:
             weights, at = x.data
             signs = np.random.default_rng(int(abs(by) * 2)).choice([-1, 1], weights.size)
             noisy = (weights.data * (1 + math.copysign(_HALF_SUMS, by) * signs)).astype(FLOAT)
@@ -123,7 +119,7 @@ def _leaning(nest: Nest, by: float) -> Nest:
 
 def spreads(graph: Graph, frames: Sequence[Frame]) -> dict[str, Spread]:
     """Of each result, between rounding near-ties up and down. Empty if nothing is rounded."""
-    if not any(_in_halves(nest) or "nearest" in (x.op for x in nest.parts) for nest in graph.nests):
+    if not any(nest.in_halves or "nearest" in (x.op for x in nest.parts) for nest in graph.nests):
         return {}
 
     def run(by: float) -> list[Frame]:

@@ -18,6 +18,8 @@ import numpy as np
 Arrays = Mapping[str, Any]
 TOLERANCE = 0.01
 """Of an output's largest value. It lets a runtime approximate its activations."""
+HALF_TOLERANCE = 0.1
+"""The same in half floats. It is loose, so that a runtime drops out only if it is plainly wrong."""
 REPLY = "reply: "
 
 
@@ -58,10 +60,10 @@ class Trial:
                 expected = self.outputs[name][frame].astype(np.float64)
                 yield frame, name, np.reshape(call.get(name), expected.shape), expected
 
-    def check(self, call: "Call") -> None:
+    def check(self, call: "Call", tolerance: float = TOLERANCE) -> None:
         for frame, name, actual, expected in self.results(call):
             error = np.abs(actual - expected).max()
-            if not error <= TOLERANCE * np.abs(self.outputs[name]).max():
+            if not error <= tolerance * np.abs(self.outputs[name]).max():
                 raise ValueError(f"{name} is wrong by {error:.2g} in frame {frame}")
 
 
@@ -148,11 +150,11 @@ def _narrowed(x: Any) -> Any:
     return np.array(x, np.int32 if x.dtype == np.int64 else x.dtype)
 
 
-def mnn_session(trial: Trial, path: str) -> Call:
+def mnn_session(trial: Trial, path: str, precision: str = "high") -> Call:
     import MNN
 
     interpreter = MNN.Interpreter(path)
-    session = interpreter.createSession({"numThread": 1, "precision": "high"})
+    session = interpreter.createSession({"numThread": 1, "precision": precision})
     inputs = interpreter.getSessionInputAll(session)
     outputs = interpreter.getSessionOutputAll(session)
 
@@ -174,7 +176,7 @@ def mnn_session(trial: Trial, path: str) -> Call:
     return Call(_then_copy(partial(interpreter.runSession, session), copies), put, get)
 
 
-def mnn_module(trial: Trial, path: str) -> Call:
+def mnn_module(trial: Trial, path: str, precision: str = "high") -> Call:
     """It runs the loops that a session can't, and takes its last outputs as its states."""
     from MNN import expr, nn
 
@@ -184,8 +186,9 @@ def mnn_module(trial: Trial, path: str) -> Call:
 
     inputs = [*trial.inputs, *trial.states]
     outputs = [*(trial.outputs.keys() - trial.states.values()), *trial.states.values()]
+    mode = getattr(expr.PrecisionMode, precision.title())
     module = nn.load_module_from_file(
-        path, inputs, outputs, shape_mutable=False, precision_mode=expr.PrecisionMode.High
+        path, inputs, outputs, shape_mutable=False, precision_mode=mode
     )
     given, results = [variable(trial.blank()[0][name]) for name in inputs], []
     first_state, first_next = len(trial.inputs), len(outputs) - len(trial.states)
@@ -225,10 +228,11 @@ class Way(NamedTuple):
     runtime: str
     file: str
     load: Callable[[Trial, str], Call]
+    tolerance: float = TOLERANCE
 
     def checked(self, trial: Trial) -> Call:
         call = self.load(trial, str(trial.folder / self.file))
-        trial.check(call)
+        trial.check(call, self.tolerance)
         return call
 
 
@@ -242,6 +246,15 @@ WAYS = {
     "OpenVINO in turn": Way("OpenVINO", "model.onnx", partial(open_vino, copying=False)),
     "LiteRT": Way("LiteRT", "model.tflite", litert),
 }
+HALF_WAYS = {
+    f"{name}, in halves": way._replace(
+        load=partial(way.load, precision="low"), tolerance=HALF_TOLERANCE
+    )
+    for name, way in WAYS.items()
+    if way.runtime == "MNN"
+}
+"""With half arithmetic, on the ARM cores that have it."""
+EVERY_WAY = WAYS | HALF_WAYS
 
 
 def _serve() -> None:
@@ -249,7 +262,7 @@ def _serve() -> None:
     for line in sys.stdin:
         name, folder = json.loads(line)
         try:
-            run, problem = WAYS[name].checked(Trial(Path(folder))).run, ""
+            run, problem = EVERY_WAY[name].checked(Trial(Path(folder))).run, ""
             run()
             os.getppid(), run(), os.getppid()
         except Exception as error:  # each runtime has its own kinds

@@ -13,7 +13,7 @@ import numpy as np
 import onnx
 
 from benchmarks.models import runtimes
-from benchmarks.models.runtimes import WAYS, Trial
+from benchmarks.models.runtimes import EVERY_WAY, Trial
 from mobilegemm.recipes.model import ModelFile, file_digest
 from mobilegemm.toolchain.cache import cached, digest
 
@@ -128,7 +128,7 @@ class Worker:
 
     def attempt(self, way: str, trial: Trial) -> tuple[str, str]:
         """What went wrong, if anything, and all that the process printed meanwhile."""
-        if not (trial.folder / WAYS[way].file).exists():
+        if not (trial.folder / EVERY_WAY[way].file).exists():
             return "it has no file of this model", ""
 
         def fill(folder: Path) -> None:
