@@ -8,7 +8,7 @@ import itertools
 import json
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -99,11 +99,13 @@ def _then_copy(run: Callable[[], Any], copies: list[Callable[[], Any]]) -> Calla
     return run_and_copy if copies else partial(run)
 
 
-def _state_copies(trial: Trial, inputs: Arrays, outputs: Arrays) -> list[Callable[[], Any]]:
+def _state_copies(
+    states: Mapping[str, str], inputs: Arrays, outputs: Arrays
+) -> list[Callable[[], Any]]:
     def view(array: Any) -> memoryview:
         return memoryview(array).cast("B")
 
-    pairs = trial.states.items()
+    pairs = states.items()
     return [partial(view(inputs[x]).__setitem__, slice(None), view(outputs[y])) for x, y in pairs]
 
 
@@ -141,7 +143,7 @@ def open_vino(trial: Trial, path: str, copying: bool) -> Call:
         return partial(openvino._pyopenvino.InferRequest.infer, request, {}, True, False)
 
     if copying:
-        return in_place(_then_copy(bound(*arrays), _state_copies(trial, *arrays)), *arrays)
+        return in_place(_then_copy(bound(*arrays), _state_copies(trial.states, *arrays)), *arrays)
     return in_place(_in_turn([bound(*arrays), bound(*trial.exchanged(*arrays))]), *arrays)
 
 
@@ -206,22 +208,32 @@ def mnn_module(trial: Trial, path: str, precision: str = "high") -> Call:
     return Call(run, put, get)
 
 
-def litert(trial: Trial, path: str) -> Call:
-    """Its ports come in the ONNX file's order. The wrapper's `invoke` would refuse the views."""
+def litert_in_place(
+    path: str, input_names: Iterable[str], output_names: Iterable[str], states: Mapping[str, str]
+) -> Call:
+    """The names are in the file's order. The wrapper's `invoke` would refuse the views."""
     from ai_edge_litert.interpreter import Interpreter
 
     interpreter = Interpreter(path, num_threads=1)
     interpreter.allocate_tensors()
-    interpreter.invoke()  # some outputs get their memory only in a call
     details = (interpreter.get_input_details(), interpreter.get_output_details())
+
+    for port in details[0]:
+        interpreter.set_tensor(port["index"], np.zeros(port["shape"], port["dtype"]))
+    interpreter.invoke()  # some tensors get their memory only in a call
     inputs, outputs = (
         {name: interpreter.tensor(x["index"])() for name, x in zip(names, ports, strict=True)}
-        for names, ports in zip(trial.blank(), details, strict=True)
+        for names, ports in zip((input_names, output_names), details, strict=True)
     )
-    for name in trial.states:
+    for name in states:
         inputs[name][...] = 0
-    run = _then_copy(interpreter._interpreter.Invoke, _state_copies(trial, inputs, outputs))
+    run = _then_copy(interpreter._interpreter.Invoke, _state_copies(states, inputs, outputs))
     return in_place(run, inputs, outputs)
+
+
+def litert(trial: Trial, path: str) -> Call:
+    """Its ports come in the ONNX file's order."""
+    return litert_in_place(path, *trial.blank(), trial.states)
 
 
 class Way(NamedTuple):
