@@ -1,7 +1,6 @@
 """Starting up, building, and memory over a long run."""
 
 import os
-import resource
 import subprocess
 import sys
 import tempfile
@@ -13,17 +12,12 @@ import onnx
 from onnx import helper
 
 import mobilegemm as mg
+from benchmarks.cost import cold_build, resident_kilobytes
 from benchmarks.features.gemm import normal
 from benchmarks.harness import Report, pin
 from mobilegemm.hardware.target import ANDROID_ABIS
 
 FIRST_CALL = "import numpy as np, mobilegemm as mg; a = np.ones((8, 8), 'f'); mg.gemm(a, a)"
-# A child starts with its parent's peak memory, so a small process stands between.
-MOST_MEMORY = """
-import resource, subprocess, sys
-subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
-"""
 
 
 def seconds(*arguments: str, repeats: int = 1, **environment: str) -> float:
@@ -75,10 +69,8 @@ def memory(report: Report) -> None:
         for count in (1000, calls):
             for _ in range(count):
                 call()
-            peaks.append(
-                int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
-            )
-        print(f"== resident memory after {calls:,} {name}: {(peaks[1] - peaks[0]) / 1024:+.0f} KB")
+            peaks.append(resident_kilobytes())
+        print(f"== resident memory after {calls:,} {name}: {peaks[1] - peaks[0]:+.0f} KB")
 
 
 def large_model(report: Report) -> None:
@@ -91,15 +83,9 @@ def large_model(report: Report) -> None:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model.onnx")
         onnx.save(helper.make_model(helper.make_graph(nodes, "lookup", [x], [y], [table])), path)
-        build = [sys.executable, "-m", "mobilegemm", "build", path, "-o", folder, "--aar"]
-        start = time.perf_counter()
-        kilobytes = subprocess.check_output(
-            [sys.executable, "-c", MOST_MEMORY, *build, "--target", "all"],
-            env=os.environ | {"MOBILEGEMM_CACHE": f"{folder}/cache"},
-        )
+        cost = cold_build(path, "--aar", "--target", "all")
     print(
-        f"== a 100 MB table for four ABIs, from a cold cache: {time.perf_counter() - start:.1f} s,",
-        f"{int(kilobytes) / 1024:.0f} MB",
+        f"== a 100 MB table for four ABIs: {cost.seconds:.1f} CPU seconds, {cost.megabytes:.0f} MB"
     )
 
 
