@@ -174,7 +174,7 @@ def call(op: str, *operands: Operand) -> Expr:
     )
     args = tuple(_as_formula(x, integer) for x in operands)
     if any(x.integer != integer for x in args[op == "where" :]):
-        raise TypeError("its operands mix floats and integers")
+        raise ValueError("its operands mix floats and integers")
     if op in ("add", "multiply"):
         for neutral, other in (args, args[::-1]):
             if _is_literal(neutral, int(op == "multiply")):

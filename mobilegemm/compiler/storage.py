@@ -198,7 +198,7 @@ class Storage:
         if not tensors:
             return moved
         if any((value.dtype.kind == "f") != (tensors[0].dtype == FLOAT) for value in values):
-            raise TypeError("its operands mix floats and integers")
+            raise ValueError("its operands mix floats and integers")
         if not moved.size:
             return np.zeros(moved.shape, tensors[0].dtype)
         if not any(tensor.in_use for tensor in tensors):

@@ -41,7 +41,7 @@ def complaint(*command):
 @pytest.fixture(scope="module")
 def vad(tmp_path_factory):
     folder = tmp_path_factory.mktemp("vad")
-    follow(VAD / "README.md", folder, skip=("pip install soundfile", "python"))
+    follow(VAD / "README.md", folder, skip=("pip install soxr", "python"))
     return folder
 
 

@@ -4,8 +4,9 @@ import shutil
 import sys
 
 import pytest
+from compiler.sketch import one_gru
 from elf_checks import check_android_library
-from support import ROOT, run
+from support import ROOT, quick_host, run
 
 
 def commit_a_copy(git, folder):
@@ -42,3 +43,7 @@ def test_main_job(need, tmp_path, tools, source):
     check_android_library(tmp_path / "build/armeabi-v7a/libmobilegemm.so", "armeabi-v7a")
     code = "import mobilegemm as mg, numpy as np; print(mg.Linear([[2.0]])(np.float32([3]))[0])"
     assert run(tools / "python", "-c", code, cwd=tmp_path, env=bare) == "6.0\n"
+    model = (one_gru(tmp_path / "m.onnx").path, "--state=h=h_out", "--target", quick_host(tmp_path))
+    run(tools / "mobilegemm", "build", *model, "--aar", "-o", "model", cwd=tmp_path, env=bare)
+    assert (tmp_path / "model/java/mobilegemm/MobilegemmModel.java").exists()
+    assert "passed" in run(tools / "mobilegemm", "verify", *model, cwd=tmp_path, env=bare)

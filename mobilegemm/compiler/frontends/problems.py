@@ -10,8 +10,16 @@ MOST_NESTING = 50
 _NODES_SHOWN = 5
 
 
-def malformed(error: Exception) -> str:
-    detail = re.sub(r"^\S+\(\) (missing|takes).*", "it has the wrong number of inputs", str(error))
+def malformed(error: Exception, inputs: Sequence[object] = ()) -> str:
+    """Python's own complaints would mean nothing to a user, who gets the inputs' shapes instead."""
+    detail = str(error)
+    if re.match(r"\S+\(\) (missing|takes)", detail):
+        detail = "it has the wrong number of inputs"
+    elif not isinstance(error, ValueError) or re.search(r"zip\(\)|unpack|C int", detail):
+        shapes = ", ".join(str(list(x.shape)) if hasattr(x, "shape") else "none" for x in inputs)
+        detail = (
+            f"its settings don't fit inputs of shapes {shapes}" if inputs else "a part is missing"
+        )
     return f"it is malformed, or doesn't suit the shapes given: {detail:.300}"
 
 

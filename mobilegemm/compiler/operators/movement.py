@@ -143,7 +143,7 @@ def pad(
 def _from_start(b: Builder, ids: Value, extent: Extent) -> Value:
     """Refuses an id that is out of range. Negative ones count from the end."""
     if ids.dtype.kind not in "iu":
-        raise TypeError(f"its indices are {ids.dtype.name}")
+        raise ValueError(f"its indices are {ids.dtype.name}")
     b.require(lambda i: (i >= -extent) & (i < extent), ids)
     return b.map(lambda i: where(i < 0, i + extent, i), ids, dtype=np.int64)
 

@@ -27,6 +27,7 @@ from mobilegemm.compiler.frontends.onnx.node import (
     NotConstantError,
     OnlyFoldedError,
 )
+from mobilegemm.compiler.frontends.onnx.schema import check_node
 from mobilegemm.compiler.frontends.ports import ModelError, option
 from mobilegemm.compiler.frontends.problems import (
     BY_CONSTANT,
@@ -39,6 +40,7 @@ from mobilegemm.compiler.frontends.problems import (
 from mobilegemm.compiler.sizes import fixed
 from mobilegemm.compiler.tensor import Tensor, Value
 from mobilegemm.discover import modules_in
+from mobilegemm.errors import InputError
 from mobilegemm.recipes.model import ModelFile
 
 modules_in(lowerings)
@@ -101,6 +103,8 @@ class Walk:
         results = self._graph(model.graph, _Scope(ChainMap(inputs), opsets, {}))
         outputs = dict(zip((decoded(x.name) for x in model.graph.output), results, strict=True))
         for name, value in outputs.items():
+            if value is None:
+                self._problems["it is damaged: an output has no name, or nothing makes it"] = []
             if isinstance(value, list):
                 self._problems[f"output {shown(name)!r} is a sequence, not a tensor"] = []
         if self._problems:
@@ -198,10 +202,12 @@ class Walk:
                 self._options.append(option("constant", origin[0], "VALUE"))
         except UnsupportedError as error:
             reason = str(error)
+        except InputError:
+            raise
         except LimitError as error:
             raise LimitError(f"at node {node_name(proto)!r}, {error}") from None
         except MALFORMED as error:
-            reason = malformed(error)
+            reason = malformed(error, inputs)
         self._problems.setdefault(f"{operator}: {reason}", []).append(node_name(proto))
         return [_FAILED] * len(proto.output)
 
@@ -242,12 +248,10 @@ class Walk:
         opset = scope.opsets.get("", 0)
         if not domain and not onnx.defs.has(proto.op_type, min(opset, NEWEST_OPSET)):
             raise UnsupportedError(f"opset {opset} doesn't have it")
+        if not domain:
+            check_node(proto.op_type, opset, attributes, inputs)
         values = {name: self._attribute(a) for name, a in attributes.items()}
         for name, value in values.items():
-            if not domain and name not in onnx.defs.get_schema(proto.op_type, opset).attributes:
-                raise UnsupportedError(
-                    f"opset {opset} doesn't give it an attribute {shown(name)!r}"
-                )
             allowed = lowering.choices.get(name) if lowering else None
             for item in value if isinstance(value, list) else [value]:
                 if allowed is not None and item not in allowed:

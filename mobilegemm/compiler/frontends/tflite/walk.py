@@ -283,7 +283,7 @@ class Walk:
             located = str(error).startswith("at node")
             raise error if located else LimitError(f"at node {name!r}, {error}") from None
         except problems.MALFORMED as error:
-            reason = problems.malformed(error)
+            reason = problems.malformed(error, inputs)
         raise _NodeError(problems.sentence(f"{operator.kind}: {reason}", [name]), options)
 
     def _weights_as_stored(self, node: Node) -> AbstractContextManager[None]:

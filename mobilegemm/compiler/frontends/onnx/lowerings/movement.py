@@ -39,12 +39,16 @@ def dropout(b: Builder, node: Node, x: Value, *_: Value) -> tuple[Value, Value]:
 
 @lowers("Reshape")
 def reshape(b: Builder, node: Node, x: Value, _: Value) -> Value:
+    if min(map(lowest, node.numbers(1)), default=0) < -1:
+        raise ValueError(f"its new shape is {node.numbers(1)}")
     sizes = enumerate(node.numbers(1))
     return move.reshape(b, x, [n if n or node.get("allowzero") else x.shape[a] for a, n in sizes])
 
 
 @lowers("Flatten")
 def flatten(b: Builder, node: Node, x: Value) -> Value:
+    if abs(node.get("axis", 1)) > x.ndim:
+        raise ValueError(f"its axis is {node.get('axis', 1)}, and its input has {x.ndim}")
     return move.flattened(b, x, node.get("axis", 1))
 
 
@@ -60,7 +64,10 @@ def unsqueeze(b: Builder, node: Node, x: Value, *_: Value) -> Value:
 
 @lowers("Transpose")
 def transpose(b: Builder, node: Node, x: Value) -> Value:
-    return move.transpose(b, x, *node.get("perm", range(x.ndim)[::-1]))
+    order = node.get("perm", range(x.ndim)[::-1])
+    if sorted(order) != list(range(x.ndim)):
+        raise ValueError(f"its perm is {order}, and its input has {x.ndim} axes")
+    return move.transpose(b, x, *order)
 
 
 @lowers("Slice")
@@ -97,6 +104,8 @@ def _even_sizes(length: int, each: int) -> list[int]:
 @lowers("Split")
 def split(b: Builder, node: Node, x: Value, *_: Value) -> tuple[Value, ...]:
     axis, count = node.get("axis", 0), len(node.wanted)
+    if node.get("num_outputs", count) != count:
+        raise ValueError(f"it has {count} outputs, but num_outputs is {node.get('num_outputs')}")
     sizes = node.numbers(1, "split") or _even_sizes(x.shape[axis], -(-x.shape[axis] // count) or 1)
     return tuple(_parts(b, x, axis, sizes + [0] * (count - len(sizes))))
 
@@ -167,6 +176,8 @@ def gather_elements(b: Builder, node: Node, x: Value, ids: Value) -> Value:
 
 
 def _row_index(b: Builder, node: Node, ids: Value) -> list[Value]:
+    if node.get("batch_dims", 0) not in range(ids.ndim):
+        raise ValueError(f"its batch_dims is {node.get('batch_dims')}")
     batches = [move.places(b, ids.shape[:-1], n) for n in range(node.get("batch_dims", 0))]
     return [*batches, *(move.pick(b, ids, ..., n) for n in range(*fixed(ids.shape[-1:])))]
 

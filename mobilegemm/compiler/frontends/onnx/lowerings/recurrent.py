@@ -76,6 +76,8 @@ def _run(
     every = _BACKWARD[node.get("direction", "forward")]
     x = transpose(b, x, 1, 0, 2) if node.get("layout") else x
     units, rows = recurrent.shape[2], recurrent.shape[2] * _GATES[node.operator]
+    if node.get("hidden_size", units) != units:
+        raise ValueError(f"its hidden_size is {node.get('hidden_size')}, but R has {units} units")
 
     def own(name: str, value: Any, *shape: Extent) -> Value:
         whole = (len(every), *shape)

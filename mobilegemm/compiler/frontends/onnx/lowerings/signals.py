@@ -38,6 +38,8 @@ def stft(b: Builder, node: Node, x: Value, _: Value, window: Any = None, *__: Va
     require_floats(x)
     x = pick(b, x, ..., None) if x.ndim == 2 else x
     n = node.number(3, default=x.shape[1] if window is None else window.size)
+    if window is not None and window.shape != (n,):
+        raise ValueError(f"its window has shape {list(window.shape)}, not [{n}]")
     require_size([x.shape[0], x.shape[1] // node.number(1), n])
     frames = signals.frames(b, x, n, node.number(1))
     if window is not None:

@@ -22,6 +22,8 @@ def _axes(node: Node, x: Value, kernel: Sequence[int]) -> Iterator[tuple[int, ..
     rank = len(kernel)
     steps = (node.get(name) or [1] * rank for name in ("strides", "dilations"))
     pads = (node.get("auto_pad") != "VALID" and node.get("pads")) or [0] * 2 * rank
+    if min(pads, default=0) < 0:
+        raise ValueError(f"its pads are {pads}")
     if not rank or list(node.get("kernel_shape", kernel)) != list(kernel):
         raise ValueError(f"its kernel has shape {list(kernel)}")
     return zip(x.shape[2:], kernel, *steps, pads[:rank], pads[rank:], strict=True)
@@ -65,6 +67,8 @@ def conv_transpose(b: Builder, node: Node, x: Value, weight: Value, bias: Any = 
 def transposed_sums(b: Builder, node: Node, x: Value, weight: Value, bias: Any = None) -> Value:
     rank, mode, sliding = x.ndim - 2, node.get("auto_pad", ""), []
     extras, asked = node.get("output_padding") or [0] * rank, node.get("output_shape", [])[-rank:]
+    if len(extras) != rank or min(extras, default=0) < 0:
+        raise ValueError(f"its output_padding is {extras}")
     for axis, (length, taps, stride, dilation, before, after) in enumerate(
         _axes(node, x, fixed(weight.shape[2:]))
     ):
