@@ -65,13 +65,17 @@ def _heard(samples: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def _listening(model: Model, audio: np.ndarray) -> Iterator[Frame]:
-    """The recording without end, from another place and at another level each time, or silent."""
-    rng = np.random.default_rng(0)
+    """The recording without end, from a drawn place and at a drawn level each time, or silent."""
+    rng, versions = np.random.default_rng(0), []
+    for gain in np.float32([0, 0.01, 0.1, 0.3, 1, 1, 3, 30]):
+        samples = np.clip(np.roll(audio[: 30 * RATE], rng.integers(RATE)) * gain, -1, 1)
+        starts = range(0, len(samples) - 4096, HOP)
+        versions.append(
+            [{x.name: _heard(samples[n:], x.shape) for x in model.inputs} for n in starts]
+        )
     while True:
-        gain = np.float32(rng.choice([0, 0.01, 0.1, 0.3, 1, 1, 3, 30]))
-        samples = np.clip(np.roll(audio, rng.integers(len(audio))) * gain, -1, 1)
-        for start in range(0, len(samples) - 4096, HOP):
-            yield {port.name: _heard(samples[start:], port.shape) for port in model.inputs}
+        frames = versions[rng.integers(len(versions))]
+        yield from frames[rng.integers(len(frames)) :]
 
 
 @main.command()
@@ -86,6 +90,7 @@ def hour(files: list[ModelFile], audio: object) -> None:
         raise click.UsageError("the audio must be at 16 kHz, and last a second or more")
     rows = []
     for file in (file for file in files if file.states):
+        click.echo(f"Running {file.name}", err=True)
         model, oracle = ours.compiled(file), Oracle(file, read_model(file).input_shapes)
         frames, resident = _listening(model, samples[:, 0]), []
         for minutes in (1, 60):

@@ -22,6 +22,8 @@ def workload_or_models(names: Sequence[str]) -> tuple[Workload | None, list[Mode
         keys = read_toml(path, "list of layers or models")
         if "model" in keys:
             models += listed_models(path, keys)
+        elif keys.keys() & {"file", "models", "Model"}:
+            raise InputError(f"{path}: start each of its models with the line [[model]]")
         elif len(names) > 1:
             raise InputError(f"{path} is a list of layers, so it can't go with other files")
         else:

@@ -177,7 +177,7 @@ def _stft(name: str, given: Any) -> Stft:
 
 def _constant(name: str, given: Any) -> Array:
     try:
-        value = np.array(given)
+        value = parse_constant(given) if isinstance(given, str) else np.array(given)
     except ValueError:
         value = np.array(None)
     if value.dtype.kind not in "biuf":

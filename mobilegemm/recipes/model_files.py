@@ -1,6 +1,8 @@
 """The TOML file that lists a library's models, with the options of each."""
 
 import os
+import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -10,7 +12,7 @@ from mobilegemm.errors import InputError
 from mobilegemm.frameworks.litert import is_tflite
 from mobilegemm.layers.precisions import Precision
 from mobilegemm.recipes.model import ModelFile
-from mobilegemm.user_input.toml import convert
+from mobilegemm.user_input.toml import BACKSLASHES, convert
 
 MOST_MODELS = 1000
 
@@ -39,13 +41,32 @@ def is_model(path: Path) -> bool:
     return path.suffix.lower() == ".onnx" or is_tflite(path)
 
 
+def _dotted(table: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Models have names such as `input.1`, which TOML takes for nested tables unless quoted."""
+    waiting = list(table.items())[::-1]
+    while waiting:
+        name, value = waiting.pop()
+        if isinstance(value, dict) and value:
+            waiting += [(f"{name}.{key}", inner) for key, inner in reversed(value.items())]
+        else:
+            yield name, value
+
+
+def _path(folder: Path, text: str) -> Path:
+    """Either kind of slash divides it, so that one list serves on every system."""
+    if re.search(r"[\b\t\n\f\r]", text):
+        raise InputError(f"its file is {text!r}; {BACKSLASHES}")
+    return folder / os.path.expanduser(text.replace("\\", "/"))  # noqa: PTH111, as Path's raises
+
+
 def listed_models(path: Path, table: dict[str, Any]) -> list[ModelFile]:
     """A model's file is found from the folder of the list."""
     models = []
     for number, keys in enumerate(convert(table, _File, path).model, 1):
-        entry = convert(keys, _Entry, f"{path}: model {number}")
+        flat = {key: dict(_dotted(x)) if isinstance(x, dict) else x for key, x in keys.items()}
+        entry = convert(flat, _Entry, f"{path}: model {number}")
         try:
-            file = path.parent / os.path.expanduser(entry.file)  # noqa: PTH111, as Path's raises
+            file = _path(path.parent, entry.file)
             models.append(ModelFile(file, *structs.astuple(entry)[1:]))
         except InputError as error:
             raise InputError(f"{path}: model {number}: {error}") from None

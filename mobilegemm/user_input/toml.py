@@ -12,6 +12,16 @@ from mobilegemm.errors import InputError
 
 MOST_BYTES = 4 << 20
 
+BACKSLASHES = "a backslash between double quotes starts an escape, so write a path with /"
+_CAUSES = {
+    "hex value|Unescaped '.' in a string": BACKSLASHES,
+    "Expected '=' after a key": "a key that holds a colon, a slash or a space needs quotes",
+    "initial character for a key|Unclosed inline table": (
+        "a table in braces must be on one line, with no comma at its end"
+    ),
+}
+"""The usual one behind each of these complaints of the parser's."""
+
 T = TypeVar("T")
 
 
@@ -39,6 +49,7 @@ def read_toml(path: Path, kind: str) -> dict[str, Any]:
         raise InputError(f"{path}: this {kind} is not UTF-8; save it as UTF-8") from None
     except (ValueError, RecursionError) as error:
         problem = f"{error}{_quoted_line(data, error)}"
+        problem += "".join(f"; {x}" for words, x in _CAUSES.items() if re.search(words, str(error)))
         raise InputError(f"{path}: this {kind} is not valid TOML: {problem}") from None
     # First, since a later format's other keys would give a misleading message.
     if isinstance(version := table.get("format"), int) and version > 1:
@@ -62,6 +73,8 @@ def _advice(message: str, model: type) -> str:
     if message == "Object missing required field `format`":
         return "; start the file with `format = 1`"
     key = re.search(r" - at `(\w+)`\Z", message)
+    if key and message.startswith("Expected `array`, got `object`"):
+        return f"; start each with [[{key[1]}]]"
     choices = _choices(hints.get(key[1])) if key else []
     return f"; use {' or '.join(map(repr, choices))}" if choices else ""
 

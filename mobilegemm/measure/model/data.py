@@ -1,7 +1,6 @@
 """The inputs that a model is checked on: drawn ones, or the user's."""
 
 import zipfile
-import zlib
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -116,7 +115,9 @@ def read_data(path: Path) -> dict[str, Array]:
             return {name: np.asarray(array) for name, array in arrays.items()}
     except OSError as error:
         raise InputError(f"{path}: cannot read this data: {error.strerror or error}") from None
-    except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, MemoryError) as error:
+    except InputError:
+        raise
+    except Exception as error:  # zipfile, each decompressor and NumPy have errors of their own
         raise InputError(
             f"{path} is not a whole .npz file of plain arrays ({error}); "
             "save it with np.savez(path, **inputs), or name a sound .wav"
@@ -147,7 +148,10 @@ def _frames(
 ) -> list[Frame]:
     ports = signature.inputs
     if set(data) - set(every_name) or {port.name for port in ports} - set(data):
-        raise InputError(f"{source} holds {list(data)}, but the inputs are {list(every_name)}")
+        advice = "; name each array, as in np.savez(path, **inputs)" * ("arr_0" in data)
+        raise InputError(
+            f"{source} holds {list(data)}, but the inputs are {list(every_name)}{advice}"
+        )
     arrays = {port.name: _checked(source, port, data[port.name]) for port in ports}
     counts = {name: len(array) for name, array in arrays.items()}
     if len(set(counts.values())) > 1:
