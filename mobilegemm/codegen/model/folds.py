@@ -68,14 +68,24 @@ class Folds:
         elif self.nest.sums_bytes:
             x, w = (terms.text(arg, row, vector) for arg in term.args)
             self.lines.add(f"{total} = vi_add_{term.op}({total}, {w}, {x});")
-            self._settle([total])
         else:
             self._combine(total, terms.text(term, row, vector))
 
     def _add_step(self, block: Block, chain: int = 0) -> None:
-        terms = self._terms(block)
-        for row, vector in block.cells():
+        """A tile that leaves few registers keeps its order, with the loads a little ahead."""
+        machine, cells = self.products.machine, block.cells()
+        crowded = 2 * (len(cells) + 1) >= machine.registers
+        # x86's multiply-adds are in order already, and may take an operand from memory.
+        ahead = crowded and machine.by_lane
+        each = ahead or (self.nest.sums_bytes and not machine.unsigned_bytes)
+        terms = self._terms(block, {} if ahead else None)
+        loads = [x for x in walk([self.fold.term]) if x.op == "load" and ahead]
+        for number, (row, vector) in enumerate(cells):
+            for cell, x in itertools.product(cells[number : number + 2], loads):
+                terms.text(x, *cell)
             self._add_term(terms, row, vector, chain)
+            if each or (crowded and number == len(cells) - 1):
+                self._settle([sum_name(row, vector, chain)])
 
     @contextmanager
     def _in_loops(self, block: Block, depth: int = 0) -> Iterator[Block]:
@@ -190,14 +200,11 @@ class Folds:
             else:
                 # With no loop, compilers keep what the tiles share, which needs spare registers.
                 roomy = self.products.machine.registers > 8 and not self.nest.sums_bytes
-                crowded = 2 * len(cells) >= self.products.machine.registers
                 for steps in self._runs(turns, roomy and extent * len(cells) <= _MOST_UNROLLED):
                     for turn, step in enumerate(steps):
                         if self._fetches_ahead:
                             self._fetch_ahead(inner.placed(last, step))
                         self._add_step(inner.placed(last, step), turn)
-                        if crowded:
-                            self._settle(sum_name(*cell, turn) for cell in cells)
         for row, vector, turn in others:
             self._combine(sum_name(row, vector), sum_name(row, vector, turn))
 
