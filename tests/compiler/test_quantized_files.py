@@ -7,7 +7,7 @@ import pytest
 from onnxruntime import quantization as q
 from support import cli, normal, quick_host
 
-from compiler.running import assert_close, interpreted, on_every_tier, on_onnxruntime
+from compiler.running import assert_close, compiled, interpreted, on_every_tier, on_onnxruntime
 from compiler.sketch import Sketch
 from mobilegemm.compiler.model import read_model
 from mobilegemm.recipes.model import ModelFile
@@ -82,3 +82,24 @@ def test_verify_passes_a_quantized_file(tmp_path):
         "passed"
         in cli("verify", file.path, "--target", quick_host(tmp_path), "--frames", 20).stdout
     )
+
+
+def test_weights_stay_narrow_where_only_they_are_quantized(tmp_path):
+    g, rng = Sketch(), np.random.default_rng(0)
+
+    def stored(axis, *shape):
+        values, zeros = (rng.integers(0, 256, x, np.uint8) for x in (shape, shape[axis]))
+        return g.add("DequantizeLinear", values, abs(weights(shape[axis])), zeros, axis=axis)
+
+    image, rows = g.input("image", normal(1, 8, 5, 5)), g.input("rows", normal(3, 40))
+    ids = g.input("ids", np.array([[3, -1], [0, 7]]))
+    g.add("Conv", image, stored(0, 16, 4, 3, 3), weights(16), group=2)
+    g.add("ConvTranspose", image, stored(1, 8, 16, 2, 2), weights(32), group=2)
+    g.add("Gemm", rows, stored(0, 32, 40), weights(32), transB=1, alpha=0.5)
+    g.add("MatMul", rows, g.add("Transpose", stored(0, 32, 40)))
+    for axis in (0, 1):
+        g.add("Gather", stored(axis, 90, 24), ids)
+    file = g.save(tmp_path / "m.onnx")
+    assert_close(compiled([file])["m"].run(g.inputs), on_onnxruntime(file.path, g.inputs))
+    read = {x.data.buffer for nest in read_model(file).graph.nests for x in nest.loads}
+    assert all(x.size < 100 or x.dtype.itemsize < 4 for x in read if x.data is not None)

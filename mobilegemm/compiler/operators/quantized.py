@@ -34,7 +34,16 @@ class Quantized(NamedTuple):
 
 def quantize(b: Builder, x: Value, scale: Value, zero: Value, dtype: DTypeLike) -> Value:
     """The nearest integer of that type. A tie goes to the even one."""
-    return b.map(lambda v, s, z: _nearest(v / s, z, dtype), x, scale, zero, dtype=dtype)
+
+    def steps(v: Expr, s: Expr, inverse: Expr) -> Expr:
+        """A value that the model has computed is already off by as much as the inverse is."""
+        return v * inverse if v.op == "load" and v.data.buffer.role == "temporary" else v / s
+
+    return b.map(
+        lambda v, s, inverse, z: _nearest(steps(v, s, inverse), z, dtype),
+        *(x, scale, b.map(lambda s: 1 / s, scale), zero),
+        dtype=dtype,
+    )
 
 
 def requantize(b: Builder, sums: Value, factor: Value, zero: Value, dtype: DTypeLike) -> Value:
@@ -49,6 +58,8 @@ def _nearest(steps: Expr, zero: Expr, dtype: Any) -> Expr:
     span = held.max - held.min
     near = clamp(steps, -span, span)
     whole = call("nearest", near) if span < NEAREST_LIMIT else as_integer(call("round", near))
+    if zero.op == "literal":  # added last, it cancels when the next operator takes it away
+        return clamp(whole, held.min - zero.data, held.max - zero.data) + zero
     return clamp(whole + zero, held.min, held.max)
 
 

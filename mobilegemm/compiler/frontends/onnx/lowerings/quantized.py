@@ -21,6 +21,7 @@ from mobilegemm.compiler.frontends.onnx.node import (
 )
 from mobilegemm.compiler.operators import quantized
 from mobilegemm.compiler.operators.movement import broadcast, pick, reshape, take, transpose
+from mobilegemm.compiler.operators.products import matmul
 from mobilegemm.compiler.operators.quantized import Quantized
 from mobilegemm.compiler.sizes import fixed
 from mobilegemm.compiler.tensor import FLOAT, Tensor, Value
@@ -67,10 +68,19 @@ def _require_integers(dtype: np.dtype[Any]) -> None:
         raise OnlyFoldedError(f"{dtype.name} is supported only for weights")
 
 
+def _same_number(x: Value, y: Value) -> bool:
+    if isinstance(x, Tensor) or isinstance(y, Tensor) or (x.size, y.size) != (1, 1):
+        return False
+    return x.dtype == y.dtype and x.item() == y.item()
+
+
 @lowers(f"QuantizeLinear {_microsoft('QuantizeLinear')}")
 def quantize(b: Builder, node: Node, x: Value, scale: Value, zero: Any = None) -> Value:
     named = numpy_type(node.get("output_dtype")) if node.get("output_dtype") else np.dtype("u1")
     _require_integers(named if zero is None else zero.dtype)
+    for source in _sources(node, 1):
+        if zero is not None and all(map(_same_number, source[1:], (scale, zero))):
+            return source.integers
     floats = x if x.dtype.kind == "f" else b.map(as_float, x, dtype=FLOAT)
     scale, zero = (_with_blocks(b, node, x, values) for values in (scale, zero))
     return _quantize(b, floats, scale, zero, named, node.get("axis", 1))
@@ -121,11 +131,12 @@ def _by_channel(b: Builder, y: Value, values: Value) -> Value:
     return reshape(b, values, (-1, *[1] * (y.ndim - 2)))
 
 
-def _transposed(b: Builder, x: Quantized, order: Sequence[int]) -> Quantized:
-    def whole(v: Value) -> Value:
-        return reshape(b, v, (*[1] * (len(order) - v.ndim), *v.shape))
+def _with_every_axis(b: Builder, x: Quantized) -> Quantized:
+    return Quantized(*(reshape(b, v, (*[1] * (x.integers.ndim - v.ndim), *v.shape)) for v in x))
 
-    return Quantized(*(transpose(b, whole(v), *order) for v in x))
+
+def _transposed(b: Builder, x: Quantized, order: Sequence[int]) -> Quantized:
+    return Quantized(*(transpose(b, v, *order) for v in _with_every_axis(b, x)))
 
 
 def _gemm_operands(b: Builder, node: Node, x: Quantized, y: Quantized) -> list[Quantized]:
@@ -268,49 +279,83 @@ def _multiplies(x: Quantized, y: Quantized) -> bool:
     return not _varies(x, -1) and not _varies(y, -2)
 
 
+def _weights_alone(node: Node) -> Quantized | None:
+    """The second input's bytes, if they are constant."""
+    _, weights = node.dequantized.get(id(node.inputs[1]), (None, None))
+    return weights if weights and not any(isinstance(v, Tensor) for v in weights) else None
+
+
+def _steps(b: Builder, weights: Quantized) -> Value:
+    """The weights over their scale. Half floats hold those whole numbers exactly."""
+    return quantized.dequantize(b, weights.integers, np.ones((), FLOAT), weights.zero)
+
+
 def _dequantized_matmul(b: Builder, node: Node) -> Value | None:
-    operands = _sources(node, 2)
-    if operands and node.operator == "Gemm":
+    operands, is_gemm = _sources(node, 2), node.operator == "Gemm"
+    if on_floats := None if operands else _weights_alone(node):
+        operands = [_operand(b, node.inputs[0]), on_floats]
+    if operands and is_gemm:
         operands = _gemm_operands(b, node, *operands)
     if not operands or not _multiplies(*operands):
         return None
-    y = _matmul(b, operands[0], operands[1])
-    return products.finish_gemm(b, node, y, *node.inputs[2:]) if node.operator == "Gemm" else y
+    x, w = operands
+    if on_floats:
+        with b.in_precision("f16"):
+            y = _scaled(b, matmul(b, x.integers, _steps(b, w)), x.scale, w.scale)
+    else:
+        y = _matmul(b, x, w)
+    return products.finish_gemm(b, node, y, *node.inputs[2:]) if is_gemm else y
 
 
 def _dequantized_conv(b: Builder, node: Node) -> Value | None:
-    if not (operands := _sources(node, 2)):
+    operands, outputs = _sources(node, 2), int(node.operator == "ConvTranspose")
+    x, w = operands or (None, _weights_alone(node))
+    axes = range(node.inputs[1].ndim)
+    if not w or (x and _varies(x, *axes)) or _varies(w, *(n for n in axes if n != outputs)):
         return None
-    (x, w), bias = operands, (*node.inputs, None)[2]
-    axes, outputs = range(w.integers.ndim), int(node.operator == "ConvTranspose")
-    if _varies(x, *axes) or _varies(w, *(axis for axis in axes if axis != outputs)):
-        return None
-    scale = w.scale
-    if outputs:
+    if not x:
+        with b.in_precision("f16"):
+            sums = LOWERINGS[node.operator].run(b, node, node.inputs[0], _steps(b, w))
+    elif outputs:
         left, right = (quantized.centred(b, v.integers, v.zero) for v in operands)
         sums = windows.transposed_sums(b, node, left, right)
-        each = reshape(b, scale, (1, -1))
-        scale = broadcast(b, each, (node.get("group", 1), w.integers.shape[1]))
     else:
         sums = _conv_sums(b, node, x, w)
-    y = _scaled(b, sums, x.scale, _by_channel(b, sums, scale))
+    # A transposed convolution's groups share its scales.
+    groups = node.get("group", 1) if outputs else 1
+    scale = broadcast(b, reshape(b, w.scale, (1, -1)), (groups, w.integers.shape[outputs]))
+    y = _scaled(b, sums, x.scale if x else np.ones((), FLOAT), _by_channel(b, sums, scale))
+    bias = (*node.inputs, None)[2]
     return _plus(b, y, None if bias is None else _by_channel(b, y, bias))
 
 
+def _gathered(b: Builder, node: Node, x: Quantized) -> Quantized:
+    """A scale or a zero that differs from row to row is looked up too."""
+    ids, axis = node.inputs[1], normalize_axis_index(node.get("axis", 0), x.integers.ndim)
+    first = np.zeros([1] * ids.ndim, np.int64)
+    scale, zero = (
+        take(b, v, ids if v.shape[axis] != 1 else first, axis) for v in _with_every_axis(b, x)[1:]
+    )
+    return Quantized(take(b, x.integers, ids, axis), scale, zero)
+
+
 def _dequantized_move(b: Builder, node: Node) -> Value | None:
-    """Weights are moved as integers, so that they stay bytes."""
+    """Bytes are moved as they are, so that weights stay small and products stay on integers."""
     for x in _sources(node, 1):
         rank = x.integers.ndim
         if node.operator == "Transpose":
             return _remembered(b, node, _transposed(b, x, node.get("perm", range(rank)[::-1])))
-        if not isinstance(x.integers, Tensor) and not _varies(x, *range(rank)):
+        if not _varies(x, *range(rank)):
             moved = LOWERINGS[node.operator].run(b, node, x.integers, *node.inputs[1:])
             return _remembered(b, node, _operand(b, moved, x.scale, x.zero))
+        if node.operator == "Gather":
+            return _remembered(b, node, _gathered(b, node, x))
     return None
 
 
+_MOVES = "Transpose Reshape Flatten Squeeze Unsqueeze Slice Expand Gather"
 ON_DEQUANTIZED.update(
     dict.fromkeys(["MatMul", "Gemm"], _dequantized_matmul)
     | dict.fromkeys(["Conv", "ConvTranspose"], _dequantized_conv)
-    | dict.fromkeys(["Transpose", "Reshape", "Squeeze", "Unsqueeze", "Gather"], _dequantized_move)
+    | dict.fromkeys(_MOVES.split(), _dequantized_move)
 )
