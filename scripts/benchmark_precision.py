@@ -1,24 +1,33 @@
 """Measures what lower precision gains and loses.
 
 python scripts/benchmark_precision.py files FOLDER [NAME ...]
+python scripts/benchmark_precision.py noise FOLDER SOUND.wav
 """
 
 import logging
 import statistics
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from types import SimpleNamespace
+from typing import Any
 
 import click
 import numpy as np
 import onnx
+import soundfile
 from benchmarks.harness import best_times, pin
-from benchmarks.models import ours
-from benchmarks.models.folders import model_arguments
+from benchmarks.models import denoisers, ours
+from benchmarks.models.folders import model_arguments, models_in
 from benchmarks.models.runtimes import Call, Trial, onnx_runtime
 from benchmarks.models.trials import prepare
 
 from mobilegemm.cli.output import print_table
+from mobilegemm.compiler.model import read_model
+from mobilegemm.measure.model.choosing import choose
+from mobilegemm.measure.model.data import Calls
 from mobilegemm.recipes.model import ModelFile
 from mobilegemm.runtime.compiling import library_of
 from mobilegemm.toolchain.cache import cached, digest, in_use
@@ -115,6 +124,44 @@ def time_files(files: list[ModelFile], build_only: bool) -> None:
             f"== onnxruntime's time over ours: {statistics.geometric_mean(ratios.values()):.2f}x "
             f"over {len(ratios)} files; worst {ratios[worst]:.2f}x at {worst}"
         )
+
+
+def _stage(file: ModelFile, option: Any, used: list[ModelFile], rows: Any) -> Any:
+    """Runs with this precision, or with those that this error allows, and notes the model."""
+    if isinstance(option, str):
+        used.append(replace(file, precision=option))
+    else:
+        (x,) = read_model(file).graph.inputs
+        calls = Calls([{x.name: row.reshape(x.shape)} for row in rows.astype("f")], "the sound")
+        used.append(choose(file, calls, option).applied_to(file))
+    return (denoisers.on_arm if option == "f16-compute" else denoisers.on_host)(used[-1])(rows)
+
+
+@main.command("noise")
+@click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.argument("sound", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option("--max-error", "errors", type=float, multiple=True, help="Also the mix within this.")
+def measure_noise(folder: Path, sound: Path, errors: Sequence[float]) -> None:
+    """How far below the denoisers' float32 output each precision's noise is, at 16 kHz."""
+    files, samples = (
+        {x.name: x for x in models_in(folder)},
+        soundfile.read(sound, dtype="float32")[0],
+    )
+    rows = []
+    for name, (names, denoise) in denoisers.DENOISERS.items():
+        own = [files[x] for x in names]
+        plain = denoise(samples, *map(denoisers.on_host, own))
+        for option in ("f16", "f16-compute", "int8", *errors):
+            used = list[ModelFile]()
+            noise = denoise(samples, *(partial(_stage, x, option, used) for x in own)) - plain
+            precision = option if isinstance(option, str) else "int8"
+            layers = [layer for file in used for layer in read_model(file).layers]
+            work = sum(x.multiply_adds for x in layers if x.precision == precision)
+            every = sum(read_model(file).graph.multiply_adds for file in own)
+            decibels = 10 * np.log10((plain @ plain) / (noise @ noise))
+            title = f"--precision {option}" if option == precision else f"--max-error {option}"
+            rows.append([name, title, f"{work / every:.0%} {precision}", f"{decibels:.1f}"])
+    print_table(["Model", "Option", "Multiply-adds", ">dB"], rows)
 
 
 if __name__ == "__main__":

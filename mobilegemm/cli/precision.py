@@ -76,7 +76,7 @@ def _with_choices(options: Options, allowed: float, is_result: bool) -> Options:
             )
         else:
             say(printable(f"{file.name} stays as it is, since no float layer would get faster"))
-    return replace(options, models=tuple(files))
+    return replace(options, precision="f32", models=tuple(files))
 
 
 def _print_errors(options: Options) -> None:

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from mobilegemm.recipes.recipe import Options
     from mobilegemm.toolchain.compile import Track
 
-_FAILURES_SHOWN = 10
+_FAILURES_SHOWN, _WIDE_ALLOWANCE = 10, 0.5
 
 
 def _print(result: TierResult) -> None:
@@ -80,15 +80,13 @@ def _print_errors(model: ModelCheck, allowed: float | None) -> bool:
     click.echo(error_sentence(name, calls, other, model.errors))
     if model.spreads:
         outputs = (port for port in model.signature.outputs if model.scales[port])
-        shares = ", ".join(
-            f"{x.name} {model.allowed(x).most / model.scales[x]:.1e}" for x in outputs
-        )
-        against = "the same precisions in NumPy" if model.is_lowered else "that"
-        click.echo(
-            printable(
-                f"Since roundings can go either way, it may differ from {against} by: {shares}"
-            )
-        )
+        shares = {port.name: model.allowed(port).most / model.scales[port] for port in outputs}
+        listed = ", ".join(f"{output} {share:.1e}" for output, share in shares.items())
+        against = "the same precisions in NumPy" if model.is_lowered else model.oracle.name
+        said = f"Since roundings can go either way, it may differ from {against} by: {listed}"
+        click.echo(printable(said))
+        if max(shares.values()) > _WIDE_ALLOWANCE:
+            click.echo("That is too wide to prove much: on these inputs, the model is unstable.")
     # The oracle's floats are not quite our own, which the error is a distance from.
     most = (
         math.inf

@@ -53,7 +53,7 @@ class Choice:
     """Of the whole mix."""
 
     def applied_to(self, file: ModelFile) -> ModelFile:
-        return replace(file, precision="f32", precisions=self.precisions)
+        return replace(file, precision=None, precisions=self.precisions)
 
 
 def _saving(layer: Layer) -> float:

@@ -1,6 +1,7 @@
 """Another runtime on the user's own file. It shares no code with the compiler, nor its reader."""
 
 import os
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -19,6 +20,8 @@ TOLERANCE = 1e-4
 """Of each output's largest value."""
 HALF_TOLERANCE = 2e-2
 """For a float16 file, which onnxruntime rounds at every node and we run in float32."""
+_BYTE_PRODUCTS = re.compile(rb"(QLinear(Conv|MatMul)|QGemm|(Conv|MatMul)Integer|DynamicQuantize)")
+"""Operators' names, which stand as plain text in a file."""
 _TYPES = {"float": "float32", "double": "float64"}
 
 
@@ -90,7 +93,12 @@ class OnnxOracle(Oracle):
         self._file, options = file, onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, 4
         # Its fusions have had faults of their own, and plain nodes are what the file means.
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        levels = onnxruntime.GraphOptimizationLevel
+        options.graph_optimization_level = levels.ORT_DISABLE_ALL
+        if _BYTE_PRODUCTS.search(file.path.read_bytes()):
+            # On x86 without VNNI they saturate, unless a rewrite of this level makes them unsigned.
+            options.graph_optimization_level = levels.ORT_ENABLE_EXTENDED
+            options.add_session_config_entry("session.x64quantprecision", "1")
         with self._failures():
             self._session = onnxruntime.InferenceSession(
                 file.path, options, ["CPUExecutionProvider"]
