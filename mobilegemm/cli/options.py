@@ -211,7 +211,8 @@ def build_options(command: Command, writes: bool = False, needs_sources: bool = 
         if fields.get("max_error") is not None and not fields["data"]:
             raise click.UsageError("--max-error needs a model and --data, to measure the error on")
         options = Options(**fields)
-        read_models(options)
+        if options.models:
+            read_models(options)
         _explain_unused(options, values["targets"])
         with in_use():
             if options.max_error is not None or (writes and options.models):
