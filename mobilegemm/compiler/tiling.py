@@ -363,6 +363,7 @@ def _in_pairs(form: Form, machine: Machine, plain: Tiling) -> Iterator[Tiling]:
         value_cost=2 * work.value_cost + 2,
         broadcasts=False,
         tallest=1 if _stride(weights, down) else work.tallest,
+        widest=machine.registers // 4,  # each vector takes a pointer, and 32-bit ARM has few
     )
     repeats = math.prod(form.extents[: form.outer]) // work.width // work.height
     # Where there are many registers, four more are spent on loading a whole cache line at once.

@@ -28,7 +28,7 @@ def products(path):
     scaled[6, 5] = np.nan
     for name, x, weights in [
         ("tall", normal(11, 46), normal(46, 44)),
-        ("long_row", normal(1, 403), normal(403, 75)),
+        ("long_row", normal(1, 403), normal(403, 139)),
         ("tiny", normal(2, 5), normal(5, 4)),
         ("scaled", scaled, normal(37, 19)),
         ("one_sign", np.full((2, 3000), 1000), np.full((3000, 16), 32)),
@@ -65,12 +65,12 @@ def test_half_sums_stay_near_float32_and_other_tiers_compute_f16(tmp_path, need,
 def test_the_tiers_share_their_weights_and_verify_passes(tmp_path, need):
     need("qemu-aarch64")
     g = Sketch()
-    hidden = g.add("Relu", g.add("MatMul", g.input("x", normal(16, 200)), normal(200, 96)))
-    g.add("MatMul", hidden, normal(96, 64))
+    hidden = g.add("Relu", g.add("MatMul", g.input("x", normal(16, 20)), normal(20, 192)))
+    g.add("MatMul", hidden, abs(normal(192, 64)))  # terms of one sign round the most
     path, options = (
         g.save(tmp_path / "m.onnx").path,
         ("--precision", "f16-compute", "--target", "arm64"),
     )
     cli("generate", path, *options, "-o", tmp_path / "out")
-    assert next(tmp_path.glob("out/**/*.bin")).stat().st_size < 2.05 * (200 * 96 + 96 * 64)
+    assert next(tmp_path.glob("out/**/*.bin")).stat().st_size < 2.05 * (20 * 192 + 192 * 64)
     assert "neon-fp16" in cli("verify", path, *options, "--device", "qemu").stdout

@@ -19,6 +19,7 @@ from mobilegemm.compiler.graph import Graph, Nest
 from mobilegemm.compiler.interpret import Memory, run_graph, run_nest
 from mobilegemm.compiler.sizes import evaluated
 from mobilegemm.compiler.tensor import FLOAT
+from mobilegemm.hardware.tiles import HALF_RUN
 from mobilegemm.measure.model.oracle import Frame
 from mobilegemm.user_input.arguments import Array
 
@@ -109,7 +110,10 @@ def _leaning(nest: Nest, by: float) -> Nest:
             return call(x.op, x.args[0] + by * _NEAR_A_TIE)
         if x.op == "load" and x.data.buffer.dtype == np.float16 and nest.in_halves:
             weights, at = x.data
-            signs = np.random.default_rng(int(abs(by) * 2)).choice([-1, 1], weights.size)
+            signs = np.random.default_rng(int(abs(by) * 2)).choice([-1.0, 1.0], weights.size)
+            # Terms of one sign don't cancel, so a run's roundings also grow with its whole sum.
+            of_sums = signs[np.arange(weights.size) // nest.depth]
+            signs += of_sums * math.sqrt(min(nest.depth / HALF_RUN, 1))
             noisy = (weights.data * (1 + math.copysign(_HALF_SUMS, by) * signs)).astype(FLOAT)
             return load(Ref(replace(weights, dtype=FLOAT, data=noisy), at), *x.args)
         return x
