@@ -97,7 +97,7 @@ def bench(
         raise click.UsageError("--json and --report need different files")
     options = replace(options, profile=options.profile or bool(report and options.models))
     results = Results(workload=options.title or "Built-in layers")
-    checks = model_checks(options) if options.models else []
+    checks = model_checks(options, _CHECKED_FRAMES) if options.models else []
     found: dict[tuple[str, str], RunResult] = {}
 
     def result_of(device: Device, target: Target | None) -> RunResult:
@@ -106,9 +106,7 @@ def bench(
 
     def work(runner: Runner, track: Track) -> Iterable[LayerResult]:
         result = result_of(runner.device, runner.build.recipe.target)
-        cases = [
-            check.case(0 if check.file.stream else _CHECKED_FRAMES) for check in checks
-        ] or builtin_benchmarks(runner.build.recipe)
+        cases = [check.case() for check in checks] or builtin_benchmarks(runner.build.recipe)
         if options.backend == "opencl":
             settings = find_gpu(runner).settings()
         else:

@@ -66,7 +66,8 @@ def _with_choices(options: Options, allowed: float, is_result: bool) -> Options:
     for file, calls in zip(options.models, calls_of(options), strict=True):
         choice = choose(file, calls, allowed, track)
         files.append(chosen := choice.applied_to(file))
-        say("\n".join(_listing(chosen, choice)))
+        if choice.precisions:
+            say("\n".join(_listing(chosen, choice)))
         if is_lowered(chosen):
             say(_summary(chosen, calls, choice.errors))
         elif any(choice.alone.values()):

@@ -226,10 +226,11 @@ class ModelCheck:
         return Case(self.signature.name, script, operations=work, arithmetic=kind)
 
 
-def model_checks(options: Options) -> Sequence[ModelCheck]:
-    """On the user's data if there is any."""
+def model_checks(options: Options, most: int | None = None) -> Sequence[ModelCheck]:
+    """On the user's data if there is any. `most` limits the calls of those that aren't streamed."""
     oracles = {file: oracle_for(file, read_model(file).input_shapes) for file in options.models}
-    each = zip(
-        oracles, library_interface(options.models).models, calls_of(options, oracles), strict=True
-    )
-    return [ModelCheck(file, ports, oracles[file], *calls) for file, ports, calls in each]
+    signatures, checks = library_interface(options.models).models, []
+    for file, ports, calls in zip(oracles, signatures, calls_of(options, oracles), strict=True):
+        frames = calls.frames[: None if file.stream else most]
+        checks.append(ModelCheck(file, ports, oracles[file], frames, calls.source))
+    return checks

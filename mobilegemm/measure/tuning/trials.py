@@ -32,7 +32,8 @@ def workload_trial(
 
 def model_trial(runner: Runner, settings: Callable[[Values], Settings]) -> Trial:
     """A candidate's time is that of one call of each model."""
-    cases = [check.case(_CHECKED_FRAMES) for check in model_checks(runner.build.recipe.options)]
+    checks = model_checks(runner.build.recipe.options, _CHECKED_FRAMES)
+    cases = [check.case(_CHECKED_FRAMES) for check in checks]
     return _trial(runner, cases, [1] * len(cases), 4, settings)
 
 
