@@ -92,7 +92,7 @@ def test_verify_reaches_each_in_order_loop(need, abi):
     for file in [file for file in sources.units if "in_order_" in sources.files[file]]:
 
         def exits(match, file=file):
-            kernel = re.findall(r"static void (\w+)\(", match.string[: match.start()])[-1]
+            kernel = re.findall(r"static void (?:add_)?(\w+)\(", match.string[: match.start()])[-1]
             tier = re.search("neon[a-z0-9_]*", file)[0].replace("_", "-")
             statuses[tier, f"{match[1].lower()}_{kernel}"] = status = 10 + len(statuses)
             return f"{match[0]} if (columns) exit({status});"
