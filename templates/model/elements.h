@@ -46,7 +46,7 @@ MG_INLINE const void *mg_from_here(const void *p) {
   return p;
 }
 
-/* Has a sum finished here, and no later load begun. Left alone, compilers load early and spill. */
+/* Has a sum finished here. Left alone, compilers put off sums, load early, and spill. */
 #if defined(__ARM_NEON)
 #define MG_SETTLE(sum) __asm__ volatile("" : "+w"(sum) : : "memory")
 #elif defined(__SSE2__)

@@ -4,13 +4,13 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 
 from mobilegemm.codegen.model.formulas import Block, Formulas, literal_text, sum_name, vector_type
 from mobilegemm.codegen.model.halves import HalfSums
 from mobilegemm.codegen.model.lines import Lines, counting, sum_text
-from mobilegemm.codegen.model.operands import Operands, Step, c_element
+from mobilegemm.codegen.model.operands import Operands, Place, Step, c_element
 from mobilegemm.codegen.model.products import ProductLoops
 from mobilegemm.codegen.model.walk import Span, Walk
 from mobilegemm.compiler.expression import Expr, walk
@@ -79,13 +79,15 @@ class Folds:
         ahead = crowded and machine.by_lane
         each = ahead or (self.nest.sums_bytes and not machine.unsigned_bytes)
         terms = self._terms(block, {} if ahead else None)
-        loads = [x for x in walk([self.fold.term]) if x.op == "load" and ahead]
-        for number, (row, vector) in enumerate(cells):
-            for cell, x in itertools.product(cells[number : number + 2], loads):
-                terms.text(x, *cell)
-            self._add_term(terms, row, vector, chain)
-            if each or (crowded and number == len(cells) - 1):
-                self._settle([sum_name(row, vector, chain)])
+        loads = [x for x in walk([self.fold.term]) if x.op == "load"]
+        weights = next(filter(is_packed, loads), None) if crowded and not ahead else None
+        with self._from_here(weights, block.at(0, 0)) if weights is not None else nullcontext():
+            for number, (row, vector) in enumerate(cells):
+                for cell, x in itertools.product(cells[number : number + 2], loads * ahead):
+                    terms.text(x, *cell)
+                self._add_term(terms, row, vector, chain)
+                if each:
+                    self._settle([sum_name(row, vector, chain)])
 
     @contextmanager
     def _in_loops(self, block: Block, depth: int = 0) -> Iterator[Block]:
@@ -118,6 +120,13 @@ class Folds:
         for first in range(looped, count, each):
             yield [Step("", at) for at in range(first, min(first + each, count))]
 
+    def _from_here(self, leaf: Expr, origin: Place) -> AbstractContextManager[None]:
+        """Meanwhile no load of this operand can be moved before this point."""
+        operand, pointer = self.operands.of(leaf, in_term=True), self.lines.new_name()
+        start = f"mg_from_here({operand.address(origin)})"
+        self.lines.add(f"const {c_element(operand.dtype)} *const {pointer} = {start};")
+        return self.operands.through(leaf, pointer, origin)
+
     def _settle(self, sums: Iterable[str]) -> None:
         self.lines.add(" ".join(f"MG_SETTLE({name});" for name in sums))
 
@@ -131,12 +140,8 @@ class Folds:
             meeting[row * self.tiling.slide + tap].append((row, tap))
         places = [meeting[place] for place in sorted(meeting)]
         slides = next(x for x in walk([self.fold.term]) if x.op == "load" and not is_packed(x))
-        operand = self.operands.of(slides, in_term=True)
         for vector in range(len(block.counts)):
-            origin, pointer = terms[0].block.at(0, vector), self.lines.new_name()
-            start = f"mg_from_here({operand.address(origin)})"
-            self.lines.add(f"const {c_element(operand.dtype)} *const {pointer} = {start};")
-            with self.operands.through(slides, pointer, origin):
+            with self._from_here(slides, terms[0].block.at(0, vector)):
                 for number, pairs in enumerate(places):
                     for (row, tap), *_ in places[number : number + 2]:  # one load runs ahead
                         terms[tap].text(slides, row, vector)

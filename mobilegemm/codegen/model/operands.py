@@ -73,9 +73,12 @@ class Operand:
     """Where `name` points, if that is within the tile."""
 
     def address(self, place: Place) -> str:
-        if origin := self.origin:
-            moves = (self.strides[g] * (place[g].more - origin[g].more) for g in origin)
-            return sum_text(self.name, {}, sum(moves))
+        multiples, constant = self._sum(place)
+        if self.origin is not None:
+            return sum_text(self.name, {}, constant - self._sum(self.origin)[1])
+        return sum_text(self.name, multiples, constant)
+
+    def _sum(self, place: Place) -> tuple[dict[str, int], int]:
         multiples, constant = dict[str, int](), self.offset
         for group, (variable, more) in place.items():
             stride, panels = self.strides.get(group, 0), self.panels
@@ -88,7 +91,7 @@ class Operand:
             constant += stride * more
             if variable:
                 multiples[variable] = multiples.get(variable, 0) + stride
-        return sum_text(self.name, multiples, constant)
+        return multiples, constant
 
 
 def c_element(dtype: np.dtype[Any]) -> str:
