@@ -44,6 +44,8 @@ def test_every_tile_of_every_tier_keeps_its_vectors_in_registers(loops, target):
         for name in re.findall(rf"static void ({TILE})\(", sources.files[file])
     }
     tiles = [loop for loop in loops(target) if (loop.unit, loop.function) in kernels]
+    # A tile in half floats has its loop in a function of its own.
+    kernels -= {(unit, name[4:]) for unit, name in kernels if name.startswith("add_")}
     assert kernels and kernels == {(loop.unit, loop.function) for loop in tiles}
     if target == "x86":  # whose seven integer registers can't hold every pointer
         tiles = [loop for loop in tiles if any("xmm" in line for line in loop.stack_lines)]
