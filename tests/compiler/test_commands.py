@@ -128,6 +128,14 @@ def test_data_that_onnxruntime_refuses_proves_nothing(tmp_path, model):
     assert "onnxruntime can't run" in result.stderr and "passed" not in result.stdout
 
 
+def test_verify_takes_probabilities_that_are_finer_than_onnxruntimes(tmp_path):
+    g, x = Sketch(), normal(64)
+    g.add("Sigmoid", g.add("Sub", g.input("x", x), 16.0))
+    path = g.save(tmp_path / "m.onnx").path
+    np.testing.assert_allclose(mg.compile(path)(x), 1 / (1 + np.exp(16.0 - x.astype(float))), 1e-5)
+    assert "passed" in cli("verify", path, "--target", quick_host(tmp_path)).stdout
+
+
 def test_bench_times_a_model_and_each_of_its_kernels(model):
     results = json.loads(cli("bench", *model, "--profile", "--json", "-").stdout)
     (layer,) = results["runs"][0]["layers"]

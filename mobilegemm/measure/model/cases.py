@@ -118,9 +118,14 @@ class ModelCheck:
             for port, calls in self._original.items()
         }
 
+    def _may_be_probabilities(self, port: Port) -> bool:
+        return port.dtype.kind == "f" and all((x >= 0).all() for x in self._original[port].values())
+
     def allowed(self, port: Port) -> Spread:
         """How far this output or state may be from what is expected."""
         rounding = self.oracle.tolerance * self.scales[port] * (port.dtype.kind == "f")
+        if rounding < self.oracle.sigmoid_error and self._may_be_probabilities(port):
+            rounding = self.oracle.sigmoid_error
         ours, theirs = self.spreads.get(port.name, (0, 0)), self._leeway.get(port, (0, 0))
         return Spread(*(rounding + max(_SPREADS * x, y) for x, y in zip(ours, theirs, strict=True)))
 

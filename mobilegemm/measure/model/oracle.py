@@ -22,6 +22,8 @@ HALF_TOLERANCE = 2e-2
 """For a float16 file, which onnxruntime rounds at every node and we run in float32."""
 _BYTE_PRODUCTS = re.compile(rb"(QLinear(Conv|MatMul)|QGemm|(Conv|MatMul)Integer|DynamicQuantize)")
 """Operators' names, which stand as plain text in a file."""
+_SIGMOID_ERROR = 2e-7
+"""onnxruntime's is a half plus a fraction, and so is off by up to 1.4e-7 in the lower tail."""
 _TYPES = {"float": "float32", "double": "float64"}
 
 
@@ -37,6 +39,8 @@ class Oracle(ABC):
     """For each output that it computes in fixed point, the size of one step."""
     signals: Container[str] = ()
     """The integer inputs that stand for real numbers."""
+    sigmoid_error: float = 0
+    """How far its Sigmoid is from the true one, however near 0 that is, if the file has any."""
     _file: ModelFile
 
     @contextmanager
@@ -95,7 +99,9 @@ class OnnxOracle(Oracle):
         # Its fusions have had faults of their own, and plain nodes are what the file means.
         levels = onnxruntime.GraphOptimizationLevel
         options.graph_optimization_level = levels.ORT_DISABLE_ALL
-        if _BYTE_PRODUCTS.search(file.path.read_bytes()):
+        content = file.path.read_bytes()
+        self.sigmoid_error = _SIGMOID_ERROR * (b"Sigmoid" in content)
+        if _BYTE_PRODUCTS.search(content):
             # On x86 without VNNI they saturate, unless a rewrite of this level makes them unsigned.
             options.graph_optimization_level = levels.ORT_ENABLE_EXTENDED
             options.add_session_config_entry("session.x64quantprecision", "1")
