@@ -77,10 +77,9 @@ def quantized(trial: Trial, form: str) -> Path:
 
 def _error(trial: Trial, call: Call) -> float:
     """The root mean square, as a share of the float model's outputs."""
-    pairs = [(x.astype(float), y.astype(float)) for _, _, x, y in trial.results(call)]
-    return np.sqrt(
-        sum(((x - y) ** 2).sum() for x, y in pairs) / sum((y**2).sum() for _, y in pairs)
-    )
+    actual, expected = np.hstack([[x.ravel(), y.ravel()] for _, _, x, y in trial.results(call)])
+    finite = np.isfinite(actual)  # quantizing can give a logarithm a zero
+    return np.linalg.norm((actual - expected)[finite]) / np.linalg.norm(expected[finite])
 
 
 def _kilobytes(file: ModelFile) -> str:
@@ -107,7 +106,7 @@ def time_files(files: list[ModelFile], build_only: bool) -> None:
             own = ModelFile(path, states=file.states)
             call = ours.bound(ours.compiled(own), trial)
             own_error, sizes = _error(trial, call), list(map(_kilobytes, (file, own)))
-            if own_error > 2 * peer_error + 1e-4:
+            if not own_error <= 2 * peer_error + 1e-4:
                 raise SystemExit(f"{title} is off by {own_error:.2g}, not {peer_error:.2g}")
             if not build_only:
                 pin(1)
