@@ -214,3 +214,14 @@ def test_from_c_and_java(files, tmp_path, need):
         run(need("java"), "-Xcheck:jni", "-Djava.library.path=host", "Use", cwd=tmp_path)
         == expected
     )
+
+
+def test_a_sum_of_run_time_length_takes_its_last_terms(tmp_path):
+    """The longest is a whole number of unrolled trips, and the others aren't."""
+    g = Sketch()
+    g.add("MatMul", g.input("a", normal(1, 64)), g.input("b", normal(64, 16)))
+    path = g.save(tmp_path / "m.onnx", sizes={"a": (1, "k"), "b": ("k", 16)}).path
+    model = mg.compile(path, shapes={"a": (1, range(1, 65)), "b": (range(1, 65), 16)})
+    for k in (1, 7, 62, 64):
+        a, b = normal(1, k), normal(k, 16)
+        np.testing.assert_allclose(model(a, b), a @ b, 0, 1e-4)

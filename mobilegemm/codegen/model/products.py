@@ -80,20 +80,10 @@ class ProductLoops:
         ]
 
         def text(place: Place) -> str:
-            found: dict[str, object] = {
-                "a": a.address(place),
-                "b": b.address(place),
-                "fields": fields,
-            }
-            found["has_rest"] = asm is not None or depth % unroll  # gcc warns of an idle loop
+            found: dict[str, object] = {"a": a.address(place), "b": b.address(place), "odd": False}
+            found |= {"fields": fields, "has_rest": varies(count)}  # gcc warns of an idle loop
             return render(
-                "model/products.j2",
-                tile=tile,
-                vector=vector,
-                asm=asm,
-                from_tvm=from_tvm,
-                odd=0,
-                **found,
+                "model/products.j2", tile=tile, vector=vector, asm=asm, from_tvm=from_tvm, **found
             )
 
         return ProductLoop(text, bool(asm and asm.in_order), steps)
