@@ -1,8 +1,16 @@
 #include "parallel.h"
 #include "float_mode.h"
 
+/* Each worker starts on its own run of neighbouring pieces, and then helps with the others'. What it
+ * reads was then mostly written by itself in the step before, and is still in its own cache. */
+enum { MOST_RUNS = 8 };
+
 typedef struct {
-  ptrdiff_t next, pieces;
+  struct {
+    _Alignas(64) ptrdiff_t next;
+    ptrdiff_t end;
+  } runs[MOST_RUNS];
+  int count;
   mg_piece run;
   const void *data;
   mg_float_mode mode;
@@ -10,9 +18,11 @@ typedef struct {
 
 static void drain(void *shared, int worker) {
   queue *work = shared;
-  ptrdiff_t piece;
-  while ((piece = __atomic_fetch_add(&work->next, 1, __ATOMIC_RELAXED)) < work->pieces)
-    work->run(work->data, piece, worker);
+  for (int turn = 0, own = worker % work->count; turn < work->count; turn++, own = (own + 1) % work->count) {
+    ptrdiff_t piece;
+    while ((piece = __atomic_fetch_add(&work->runs[own].next, 1, __ATOMIC_RELAXED)) < work->runs[own].end)
+      work->run(work->data, piece, worker);
+  }
 }
 
 /* Workers round and flush denormals as the caller does, so a result doesn't depend on its thread. */
@@ -24,13 +34,16 @@ static void drain_as_caller(void *shared, int worker) {
 }
 
 void mg_parallel(const mg_pool *pool, int workers, ptrdiff_t pieces, mg_piece run, const void *data) {
-  queue work = {0, pieces, run, data, 0};
-  if (workers > 1 && pieces > 1) {
-    work.mode = mg_get_float_mode();
-    pool->run(pool->user, (int)mg_min(workers, pieces), drain_as_caller, &work);
-  } else {
-    drain(&work, 0);
+  workers = (int)mg_min(workers, pieces);
+  if (workers <= 1) {
+    for (ptrdiff_t piece = 0; piece < pieces; piece++) run(data, piece, 0);
+    return;
   }
+  queue work;
+  work.count = (int)mg_min(workers, MOST_RUNS), work.run = run, work.data = data, work.mode = mg_get_float_mode();
+  const ptrdiff_t each = mg_divide_up(pieces, work.count);
+  for (int n = 0; n < work.count; n++) work.runs[n].next = n * each, work.runs[n].end = mg_min((n + 1) * each, pieces);
+  pool->run(pool->user, workers, drain_as_caller, &work);
 }
 
 typedef struct {

@@ -15,7 +15,7 @@ MG_INLINE int mg_threads(const mg_context *context) { return context->pool ? con
 /* `worker` is below the count given to mg_parallel, and no two threads have the same one at once. */
 typedef void (*mg_piece)(const void *data, ptrdiff_t piece, int worker);
 
-/* Runs every piece in [0, pieces). Each worker takes the next one when it is free, so a big core
+/* Runs every piece in [0, pieces). Each worker takes another when it is free, so a big core
  * never waits for a little core's equal share. */
 void mg_parallel(const mg_pool *pool, int workers, ptrdiff_t pieces, mg_piece run, const void *data);
 
