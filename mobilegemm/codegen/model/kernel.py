@@ -16,7 +16,7 @@ from mobilegemm.compiler.graph import Nest
 from mobilegemm.compiler.sizes import Extent
 from mobilegemm.compiler.tiling import Group, Tiling, choose_tiling
 
-_WORTH_SHARING = 30_000
+_WORTH_SHARING = 8_000
 """The cost from which a nest repays handing part of it to a thread that is awake."""
 _NOUNS = {"add": "sum", "multiply": "product", "min": "least", "max": "greatest"}
 
