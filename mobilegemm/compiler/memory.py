@@ -3,8 +3,11 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from mobilegemm.compiler.expression import Buffer
 from mobilegemm.compiler.graph import Graph, Nest, users
+from mobilegemm.user_input.arguments import Array
 
 
 class Memory(NamedTuple):
@@ -34,6 +37,14 @@ def _lifetimes(nests: Sequence[Nest]) -> dict[Buffer, range]:
     }
 
 
+def _lowest_gap(starts: Array, sizes: Array, needed: int) -> int:
+    """Among these blocks, which may overlap, or else after them."""
+    order = starts.argsort()
+    free_from = np.maximum.accumulate(np.append(0, (starts + sizes)[order]))
+    fits = np.append(starts[order] >= free_from[:-1] + needed, True)
+    return int(free_from[fits.argmax()])
+
+
 def plan_memory(graph: Graph, unit: int) -> Memory:
     """Places the largest first, each in the lowest gap that is free for all its life."""
 
@@ -46,16 +57,15 @@ def plan_memory(graph: Graph, unit: int) -> Memory:
         kept[buffer], kept_size = kept_size, kept_size + size(buffer)
 
     lives = {buffer: life for buffer, life in _lifetimes(graph.nests).items() if buffer not in kept}
-    taken: list[list[tuple[int, int]]] = [[] for _ in graph.nests]
-    working, working_size = {}, 0
-    for buffer in sorted(lives, key=size, reverse=True):
-        offset = 0
-        for start, end in sorted({span for step in lives[buffer] for span in taken[step]}):
-            if start >= offset + size(buffer):
-                break
-            offset = max(offset, end)
-        working[buffer], working_size = offset, max(working_size, offset + size(buffer))
-        for step in lives[buffer]:
-            taken[step].append((offset, offset + size(buffer)))
-    most_live = max((sum(end - start for start, end in spans) for spans in taken), default=0)
+    order = sorted(lives, key=size, reverse=True)
+    births = np.array([lives[buffer].start for buffer in order], np.int64)
+    deaths = np.array([lives[buffer].stop for buffer in order], np.int64)
+    sizes = np.array(list(map(size, order)), np.int64)
+    offsets, live = np.zeros_like(sizes), np.zeros(len(graph.nests), np.int64)
+    for n in range(len(order)):
+        met = np.flatnonzero((births[:n] < deaths[n]) & (births[n] < deaths[:n]))
+        offsets[n] = _lowest_gap(offsets[met], sizes[met], sizes[n])
+        live[births[n] : deaths[n]] += sizes[n]
+    working = dict(zip(order, offsets.tolist(), strict=True))
+    working_size, most_live = int((offsets + sizes).max(initial=0)), int(live.max(initial=0))
     return Memory(kept, kept_size, working, working_size, most_live)

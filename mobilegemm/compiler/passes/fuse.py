@@ -49,6 +49,10 @@ def _times_read(nest: Nest, x: Expr) -> int:
     return nest.repeats * nest.points * (nest.depth if in_term else 1)
 
 
+def _stays_small(user: Nest, maker: Nest) -> bool:
+    return len(user.parts) + len(maker.parts) <= _MOST_PARTS
+
+
 class _Fusion:
     def __init__(self, graph: Graph) -> None:
         self.nests = dict(enumerate(graph.every_nest))
@@ -103,7 +107,8 @@ class _Fusion:
             return False
         light = cost([user.value]) + cost([maker.value]) <= _LIGHT_EPILOGUE
         alone = len(self._reads(maker.out.buffer)) == 1
-        return alone and (light or user.source is not None or user.points <= _FEW_POINTS)
+        few = user.points <= _FEW_POINTS and _stays_small(user, maker)
+        return alone and (light or user.source is not None or few)
 
     def is_elementwise(self, user: Nest, maker: Nest) -> bool:
         if maker.fold or not self._computes_once(user, maker):
@@ -112,8 +117,7 @@ class _Fusion:
             return False
         if user.is_product and any(x.data.buffer is maker.out.buffer for x in user.fold.term.args):  # type: ignore[union-attr]
             return False
-        small = len(user.parts) + len(maker.parts) <= _MOST_PARTS
-        return small and len(user.loads) + len(maker.loads) <= _MOST_LOADS
+        return _stays_small(user, maker) and len(user.loads) + len(maker.loads) <= _MOST_LOADS
 
     def _absorb_one(self, index: int, worth_it: Callable[[Nest, Nest], bool]) -> bool:
         user = self.nests[index]

@@ -1,12 +1,11 @@
 """Keeping states: each part in a buffer of its own, and updated in place."""
 
-import functools
 from collections.abc import Sequence
 from dataclasses import replace
 
 from mobilegemm.compiler.affine import Affine, dense_axes, dense_strides, locate, weighted_sum
 from mobilegemm.compiler.expression import Buffer, Ref, load
-from mobilegemm.compiler.graph import Graph, Nest, copy, pinned_buffers
+from mobilegemm.compiler.graph import Graph, Nest, copy, pinned_buffers, users
 from mobilegemm.compiler.passes.relocate import (
     Box,
     aligned,
@@ -30,13 +29,13 @@ def _separate(boxes: Sequence[Box]) -> list[Box]:
     return done
 
 
-def _split_state(graph: Graph, view: Nest) -> Graph:
+def _split_state(view: Nest, using: Sequence[Nest]) -> tuple[list[Nest], list[Nest]]:
+    """What takes the place of a state's view, and of the nests that use it."""
     assert view.source
-    state, active = view.source.buffer, (*graph.nests, *graph.updates)
-    axes, refs = dense_axes(state.shape), [r for x in active for r in x.refs if r.buffer is state]
-    using = [nest for nest in active if any(ref.buffer is state for ref in nest.refs)]
+    state = view.source.buffer
+    axes, refs = dense_axes(state.shape), [r for x in using for r in x.refs if r.buffer is state]
     if state in pinned_buffers(using) or not all(aligned(nest, state, axes) for nest in using):
-        return graph
+        return [view], list(using)
     parts = {
         box: replace(state, shape=tuple(map(len, box)))
         for box in _separate(list(map(box_of, refs)))
@@ -54,15 +53,24 @@ def _split_state(graph: Graph, view: Nest) -> Graph:
         seen = Ref(view.out.buffer, weighted_sum(at, dense_strides(state.shape)) + first)
         return copy(loops, seen, element(parts[box], at))
 
-    moved = {nest: relocated(nest, state, axes, place) for nest in using}
-    graph = graph.with_every_nest(moved.get(nest, nest) for nest in graph.every_nest)
-    others = (nest for nest in graph.state_views if nest is not view)
-    return replace(graph, state_views=(*others, *map(part_view, parts)))
+    moved = (relocated(nest, state, axes, place) for nest in using)
+    return list(map(part_view, parts)), list(filter(None, moved))
 
 
 def split_states(graph: Graph) -> Graph:
     """Models often pack every layer's history into one input. Apart, each gets its own layout."""
-    return functools.reduce(_split_state, graph.state_views, graph)
+    nests, views, count = [*graph.nests, *graph.updates], list[Nest](), len(graph.nests)
+    using = users(nests)
+    for view in graph.state_views:
+        assert view.source
+        places = using[view.source.buffer]
+        parts, moved = _split_state(view, [nests[at] for at in places])
+        views += parts
+        for at, nest in zip(places, moved, strict=True):
+            nests[at] = nest
+    return replace(
+        graph, nests=tuple(nests[:count]), updates=tuple(nests[count:]), state_views=tuple(views)
+    )
 
 
 def _reads_what_is_written(reader: Nest, writer: Nest) -> bool:
@@ -89,10 +97,11 @@ def _is_shift(update: Nest) -> bool:
 def order_updates(graph: Graph) -> Graph:
     """Appends the updates to the nests, in an order in which none overwrites what another needs."""
     waiting, saved, ordered = [x for x in graph.updates if x.source != x.out], [], []
+    using = users(waiting)
     blockers = {
         update: {
             x
-            for x in waiting
+            for x in map(waiting.__getitem__, using[update.out.buffer])
             if _reads_what_is_written(x, update) and not (x is update and _is_shift(x))
         }
         for update in waiting

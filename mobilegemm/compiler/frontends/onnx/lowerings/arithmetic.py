@@ -42,22 +42,18 @@ _ON_FLOATS: _Table = {
     "Softsign": each.softsign,
     "HardSwish": each.hard_swish,
     "Mish": lambda x: x * each.tanh(each.softplus(x)),
-    "Mean": lambda *x: functools.reduce(operator.add, x) * (1 / len(x)),
 }
 _ON_ANY: _Table = {
     "Abs": abs,
     "Sign": each.sign,
     "Relu": each.relu,
     "PRelu": each.leaky_relu,
-    "Min": lambda *x: functools.reduce(functools.partial(call, "min"), x),
-    "Max": lambda *x: functools.reduce(functools.partial(call, "max"), x),
 }
 _OVERFLOWING: _Table = {
     "Add": operator.add,
     "Sub": operator.sub,
     "Mul": operator.mul,
     "Neg": operator.neg,
-    "Sum": lambda *x: functools.reduce(operator.add, x),
 }
 _TRUTHS: _Table = {
     "Equal": equal,
@@ -115,6 +111,19 @@ def on_any(b: Builder, node: Node, *values: Value) -> Value:
 @lowers(" ".join(_OVERFLOWING))
 def overflowing(b: Builder, node: Node, *values: Value) -> Value:
     return each.arithmetic(b, _OVERFLOWING[node.operator], *values)
+
+
+@lowers("Min Max")
+def extreme(b: Builder, node: Node, *values: Value) -> Value:
+    """Two at a time, since one formula for thousands of inputs would be too deep to compile."""
+    pair = functools.partial(call, node.operator.lower())
+    return functools.reduce(functools.partial(b.map, pair), values)
+
+
+@lowers("Sum Mean")
+def total(b: Builder, node: Node, *values: Value) -> Value:
+    added = functools.reduce(functools.partial(each.arithmetic, b, operator.add), values)
+    return b.map(lambda v: v * (1 / len(values)), added) if node.operator == "Mean" else added
 
 
 @lowers(" ".join(_TRUTHS))
