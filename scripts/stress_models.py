@@ -23,7 +23,8 @@ from benchmarks.models.folders import model_arguments
 
 from mobilegemm.cli.output import print_table
 from mobilegemm.compiler.model import read_model
-from mobilegemm.measure.model.oracle import Frame, Oracle
+from mobilegemm.measure.model.cases import oracle_for
+from mobilegemm.measure.model.oracle import Frame
 from mobilegemm.recipes.model import ModelFile
 from mobilegemm.runtime.model import Model
 
@@ -91,7 +92,7 @@ def hour(files: list[ModelFile], audio: object) -> None:
     rows = []
     for file in (file for file in files if file.states):
         click.echo(f"Running {file.name}", err=True)
-        model, oracle = ours.compiled(file), Oracle(file, read_model(file).input_shapes)
+        model, oracle = ours.compiled(file), oracle_for(file, read_model(file).input_shapes)
         frames, resident = _listening(model, samples[:, 0]), []
         for minutes in (1, 60):
             deque(map(model.run, itertools.islice(frames, minutes * CALLS_A_MINUTE)), maxlen=0)

@@ -29,10 +29,10 @@ def _report_removed(output: Path, paths: list[str]) -> None:
 def generate(targets: list[Target], output: Path, options: Options) -> None:
     """Write the library's C sources, with a CMakeLists.txt."""
     from mobilegemm.recipes.recipe import Recipe
-    from mobilegemm.toolchain.build import all_sources
+    from mobilegemm.toolchain.build import tracked_sources
     from mobilegemm.toolchain.generated import write_sources
 
-    libraries = {target.name: all_sources(Recipe(target, options)) for target in targets}
+    libraries = {target.name: tracked_sources(Recipe(target, options), track) for target in targets}
     written = write_sources(output, libraries, options)
     click.echo(f"Wrote {len(written.files)} files to {output}")
     _report_removed(output, written.removed)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from mobilegemm.cli.output import track
 from mobilegemm.errors import InputError
 
 if TYPE_CHECKING:
@@ -104,8 +105,11 @@ def read_models(options: Options) -> None:
     """Refuses them with all their problems at once, or else says what was assumed."""
     from mobilegemm.compiler.model import read_model
 
+    if not options.models:
+        return
     models, problems = [], []
-    for file in options.models:
+    label = "Reading the model" + "s" * (len(options.models) > 1)
+    for file in track(options.models, len(options.models), label):
         try:
             models.append(read_model(file))
         except InputError as error:

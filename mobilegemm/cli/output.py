@@ -1,7 +1,7 @@
 """Results go to stdout, and progress to stderr."""
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import click
@@ -14,14 +14,20 @@ def log(items: Iterable[Any], total: int, label: str) -> Iterable[Any]:
     return items
 
 
+def _with_bar(items: Iterable[Any], total: int, label: str) -> Iterator[Any]:
+    """Its clock moves even while one item takes long."""
+    from rich import console, markup, progress
+
+    columns = (*progress.Progress.get_default_columns()[:2], progress.TimeElapsedColumn())
+    with progress.Progress(*columns, console=console.Console(stderr=True), transient=True) as bar:
+        yield from bar.track(items, total, description=markup.escape(label))
+
+
 def track(items: Iterable[Any], total: int, label: str) -> Iterable[Any]:
     """A bar on a terminal, and one line in a log."""
     if not sys.stderr.isatty():
         return log(items, total, label)
-    from rich import console, markup, progress
-
-    stderr = console.Console(stderr=True)
-    return progress.track(items, markup.escape(label), total, console=stderr, transient=True)
+    return _with_bar(items, total, label)
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -72,8 +72,17 @@ def all_sources(recipe: Recipe) -> Sources:
     return sources
 
 
+def tracked_sources(recipe: Recipe, track: Track) -> Sources:
+    """Only a model's take long enough to show."""
+    shown = track if recipe.options.models else untracked
+    made: list[Sources] = list(
+        shown(map(all_sources, [recipe]), 1, f"Generating for {recipe.target.name}")
+    )
+    return made[0]
+
+
 def build(recipe: Recipe, track: Track = untracked) -> Build:
-    return build_sources(recipe, all_sources(recipe), track)
+    return build_sources(recipe, tracked_sources(recipe, track), track)
 
 
 def _host_library(name: str, sources: Sources, host: Target) -> Path:

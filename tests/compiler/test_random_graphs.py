@@ -1,28 +1,21 @@
 """Random graphs against onnxruntime: after each pass, on each tier, and under the sanitizers."""
 
-from dataclasses import replace
-
-import msgspec
 import numpy as np
 import pytest
-from support import SANITIZED, failures, run
 
-import mobilegemm as mg
+from compiler.guarded import guarded, plainest_and_best, problems, sanitized_problems
 from compiler.random_graphs import RandomGraph
 from compiler.running import ABIS, assert_close, streamed, target_and_device
-from mobilegemm.codegen.library import library_sources
 from mobilegemm.codegen.model.interface import library_interface
-from mobilegemm.codegen.programs import runner_sources
 from mobilegemm.compiler import model as stages
 from mobilegemm.compiler.interpret import run_graph
 from mobilegemm.compiler.tiling import Machine
-from mobilegemm.devices.local import Host
-from mobilegemm.hardware.target import host_target, load_target
+from mobilegemm.hardware.target import load_target
 from mobilegemm.measure.model.cases import ModelCheck
 from mobilegemm.measure.model.oracle import OnnxOracle
 from mobilegemm.measure.verifying.workload import on_every_schedule
 from mobilegemm.recipes.recipe import Options, Recipe
-from mobilegemm.toolchain.build import Build, build
+from mobilegemm.toolchain.build import build
 
 FRAMES = 4
 
@@ -61,26 +54,6 @@ def test_every_pass_keeps_the_results(tmp_path, monkeypatch, first):
         check_passes(tmp_path, seed, monkeypatch)
 
 
-def among_nan(script):
-    """Places the script's instance in memory that is full of NaN, and ends at a guard page."""
-
-    def placing(job, rng):
-        create = job.create
-
-        def place(kind, result, **arguments):
-            if kind != "mg_model":
-                return create(kind, result, **arguments)
-            memory, cell = job.with_scratch(arguments["context"], "mg_model_size"), job.buffer()
-            where = {"memory": memory["scratch"], "size": memory["scratch_size"]}
-            job.call("mg_model_place", **arguments, **where, model=cell)
-            return cell.stored
-
-        job.create = place
-        script(job, rng)
-
-    return placing
-
-
 def library_of(folder, target, seeds, most=600, **options):
     """A recipe with a model for each seed, and what to run on each tier."""
     graphs = [RandomGraph(seed, most) for seed in seeds]
@@ -88,16 +61,9 @@ def library_of(folder, target, seeds, most=600, **options):
     cases = []
     for g, file, signature in zip(graphs, files, library_interface(files).models, strict=True):
         oracle = OnnxOracle(file, {name: x.shape for name, x in g.inputs.items()})
-        case = ModelCheck(file, signature, oracle, g.frames(FRAMES)).case()
-        threaded = {"threads": 3, "guard": "start"}
-        case = replace(case, script=among_nan(case.script))
-        cases += [case, replace(case, name=f"{case.name} with threads", settings=threaded)]
+        cases += guarded(ModelCheck(file, signature, oracle, g.frames(FRAMES)).case())
     recipe = Recipe(target, Options(models=files, **options))
     return recipe, on_every_schedule(recipe, cases)
-
-
-def problems(device, built, checks):
-    return [f"{tier} {x.case.name}: {x.problem}" for tier, x in failures(device, built, checks)]
 
 
 @pytest.mark.parametrize("abi", ABIS)
@@ -118,24 +84,6 @@ def test_tvms_loops_match_onnxruntime(need, tmp_path, abi):
     assert problems(device, built, checks) == []
 
 
-def sanitized_problems(gcc, folder, seeds, most):
-    target = msgspec.structs.replace(host_target(), tiers=tuple({"portable": 0, mg.isa(): 0}))
-    (recipe, checks), flags = library_of(folder, target, seeds, most), [*SANITIZED, "-Og"]
-    for sources in (library_sources(recipe), runner_sources(recipe)):
-        for name, text in sources.files.items():
-            (folder / name).write_text(text)
-        for name, data in sources.blobs.items():
-            (folder / name).write_bytes(data)
-        for unit, own in sources.units.items():
-            run(gcc, *sources.flags, *own, *flags, "-c", unit, cwd=folder)
-    run(gcc, *flags, *folder.glob("*.o"), "-o", "runner", cwd=folder)
-
-    class Sanitized(Build):
-        def runner(self):
-            return folder / "runner"
-
-    return problems(Host(), Sanitized(**vars(build(recipe))), checks)
-
-
 def test_gccs_sanitizers_find_nothing(need, tmp_path):
-    assert sanitized_problems(need("gcc"), tmp_path, range(5000, 5020), 600) == []
+    recipe, checks = library_of(tmp_path, plainest_and_best(), range(5000, 5020))
+    assert sanitized_problems(need("gcc"), tmp_path, recipe, checks) == []
