@@ -7,6 +7,7 @@ import numpy as np
 
 from mobilegemm.compiler.expression import Buffer
 from mobilegemm.compiler.graph import Graph, Nest, users
+from mobilegemm.compiler.sliding import Slide, find_slides
 from mobilegemm.user_input.arguments import Array
 
 
@@ -21,6 +22,8 @@ class Memory(NamedTuple):
     working_size: int
     most_live: int
     """The most that the others need at one time, which no placement can beat."""
+    slides: dict[Buffer, Slide]
+    """The kept buffers that move. The element before each one's place says how far it has."""
 
 
 def _lifetimes(nests: Sequence[Nest]) -> dict[Buffer, range]:
@@ -52,9 +55,11 @@ def plan_memory(graph: Graph, unit: int) -> Memory:
         each = 2 if buffer.dtype == "float16" else 1
         return -(-buffer.size // (each * unit)) * unit
 
-    kept, kept_size = {}, 0
+    kept, kept_size, slides = {}, 0, find_slides(graph)
     for buffer in dict.fromkeys(view.source.buffer for view in graph.state_views if view.source):
-        kept[buffer], kept_size = kept_size, kept_size + size(buffer)
+        before, after = (unit, slides[buffer].room) if buffer in slides else (0, 0)
+        kept[buffer] = kept_size + before
+        kept_size = kept[buffer] + size(buffer) + -(-after // unit) * unit
 
     lives = {buffer: life for buffer, life in _lifetimes(graph.nests).items() if buffer not in kept}
     order = sorted(lives, key=size, reverse=True)
@@ -68,4 +73,4 @@ def plan_memory(graph: Graph, unit: int) -> Memory:
         live[births[n] : deaths[n]] += sizes[n]
     working = dict(zip(order, offsets.tolist(), strict=True))
     working_size, most_live = int((offsets + sizes).max(initial=0)), int(live.max(initial=0))
-    return Memory(kept, kept_size, working, working_size, most_live)
+    return Memory(kept, kept_size, working, working_size, most_live, slides)

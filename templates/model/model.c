@@ -93,10 +93,13 @@ static MG_SETUP MG_NOINLINE mg_status move_state(const mg_model *model, int stat
   const mg_port *port = &mg_states[state];
   if (size != port->bytes) return MG_ERROR_SIZE;
   const mg_model_kernels *kernels = kernels_of(model);
-  for (const mg_state_part *part = kernels->parts; part->state >= 0; part++)
-    if (part->state == state && !move_block(values + part->seen * port->item, (int32_t *)model->call.kept + part->kept,
-                                            kernels->loops + part->first, part->count, port, way))
+  for (const mg_state_part *part = kernels->parts; part->state >= 0; part++) {
+    if (part->state != state) continue;
+    float *place = model->call.kept + part->kept;
+    int32_t *kept = (int32_t *)(part->slides ? mg_slid(place) : place) + part->offset;
+    if (!move_block(values + part->seen * port->item, kept, kernels->loops + part->first, part->count, port, way))
       return MG_ERROR_INDEX;
+  }
   return MG_OK;
 }
 

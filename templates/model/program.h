@@ -22,9 +22,21 @@ typedef struct mg_state_loop {
   int32_t extent, seen_stride, kept_stride;
 } mg_state_loop;
 
-/* A block of a state. Its loops are `count` of the table's, from `first` on. */
+/* Where a history that slides is now, given its first place. compiler/sliding.py explains them. */
+MG_INLINE float *mg_slid(float *place) { return place + ((int32_t *)place)[-1]; }
+
+/* Drops the first `step` of its elements. */
+MG_INLINE void mg_slide(float *place, int32_t size, int32_t step, int32_t room) {
+  int32_t *moved = (int32_t *)place - 1;
+  if ((*moved += step) <= room) return;
+  __builtin_memmove(place, place + *moved, (size_t)(size - step) * sizeof(float));
+  *moved = 0;
+}
+
+/* A block of a state, `offset` into the buffer at `kept`. Its loops are `count` of the table's, from
+ * `first` on. */
 typedef struct mg_state_part {
-  int32_t state, seen, kept, first, count;
+  int32_t state, seen, kept, slides, offset, first, count;
 } mg_state_part;
 
 /* The models, as compiled for one tier. */

@@ -114,6 +114,8 @@ class _Writer:
                 base, start = f"(const {c_element(source.dtype)} *)(mg_weights + {start})", 0
         elif source in memory.kept:
             base, start = "kept", self.code.kept + memory.kept[source]
+            if source in memory.slides:
+                base, start = f"mg_slid(kept + {start})", 0
         elif source in memory.working:
             base, start = "working", memory.working[source]
             if source.dtype == np.float16:
@@ -131,6 +133,11 @@ class _Writer:
         return self.code.sizes.text(number, self._plan.graph.sizes)
 
     def _call(self, lines: Lines, nest: Nest, call: Call) -> None:
+        slide, place = self._plan.memory.slides.get(nest.out.buffer), self._plan.memory.kept
+        if slide and nest is slide.copies[0]:
+            numbers = f"{nest.out.buffer.size}, {slide.step}, {slide.room}"
+            lines.add(f"mg_slide(kept + {self.code.kept + place[nest.out.buffer]}, {numbers});")
+            return
         function = self._function(call.kernel, nest)
         arguments = [self._argument(x, nest) for x in call.arguments]
         arguments += ["blocking.pipeline"] * call.takes_pipeline
@@ -185,10 +192,14 @@ class _Writer:
         for view in plan.graph.state_views:
             assert view.source
             state = self._states + plan.graph.states.index(view.out.buffer)
-            kept = code.kept + plan.memory.kept[view.source.buffer] + highest(view.source.at.offset)
-            code.state_parts.append(
-                (state, highest(view.out.at.offset), kept, len(code.state_loops), len(view.loops))
+            buffer, at = view.source
+            kept = (
+                code.kept + plan.memory.kept[buffer],
+                int(buffer in plan.memory.slides),
+                at.offset,
             )
+            loops = len(code.state_loops), len(view.loops)
+            code.state_parts.append(tuple(map(highest, (state, view.out.at.offset, *kept, *loops))))
             code.state_loops += [
                 (x.extent, view.out.at.stride(x), view.source.at.stride(x)) for x in view.loops
             ]
@@ -201,9 +212,11 @@ class _Writer:
             work[_shape_of(nest)] = work.get(_shape_of(nest), 0) + nest.multiply_adds
         enough = _IN_ORDER_SHARE * plan.graph.multiply_adds
         is_large = plan.graph.multiply_adds >= _LARGE_MODEL
+        slid = {nest for slide in plan.memory.slides.values() for nest in slide.copies[1:]}
         calls = [
             (nest, write_kernel(nest, self._products, work[_shape_of(nest)] >= enough, is_large))
             for nest in plan.graph.nests
+            if nest not in slid
         ]
         lines = Lines()
         lines.add("float *const kept = call->kept, *const working = call->working;")
