@@ -167,7 +167,9 @@ def _access_cost(use: Use, across: Group, step: Group, form: Form, machine: Mach
     if stride == 1:
         straddles = lanes == 16 and use.kind == "load" and extent >= lanes
         return 1.6 if straddles and any(s % lanes for s in use.strides if s != 1) else 1
-    return 4 if stride in (2, -1) and extent >= lanes else 2.5 * filled
+    if stride in (2, -1) and extent >= lanes:
+        return 4
+    return (2.25 if stride in (3, 4) else 2.5) * filled  # as an image's channels are, in few lines
 
 
 class _Traffic(NamedTuple):

@@ -63,6 +63,7 @@ MG_INLINE void mg_prefetch(const float *p, ptrdiff_t ahead) {
 /* The same for integers that aren't 32 bits wide, as inputs, outputs and tables have. */
 #define NARROW_ELEMENTS(name, type) \
   typedef type name##_vector __attribute__((vector_size(LANES * sizeof(type)), aligned(1), may_alias)); \
+  typedef type name##_pair __attribute__((vector_size(2 * LANES * sizeof(type)), aligned(1), may_alias)); \
   MG_INLINE vi vi_look_up_##name(const type *p, ptrdiff_t stride, vi shifts, ptrdiff_t n) { \
     vi x = vi_all(0); \
     for (ptrdiff_t lane = 0; lane < n; lane++) x[lane] = p[lane * stride + shifts[lane]]; \
@@ -71,6 +72,14 @@ MG_INLINE void mg_prefetch(const float *p, ptrdiff_t ahead) {
   MG_INLINE vi vi_read_##name(const type *p, ptrdiff_t stride, ptrdiff_t n) { \
     if (stride == 0) return vi_all(*p); \
     if (stride == 1 && n == LANES) return __builtin_convertvector(*(const name##_vector *)p, vi); \
+    if ((stride == 3 || stride == 4) && n == LANES) { /* one channel of an image, by two loads and a shuffle */ \
+      const ptrdiff_t second = (LANES - 1) * stride + 1 - 2 * LANES; \
+      const name##_pair low = *(const name##_pair *)p, high = *(const name##_pair *)(p + second); \
+      name##_vector x = {0}; \
+      MG_UNROLL(16) \
+      for (ptrdiff_t at = 0; at < LANES * stride; at += stride) x[at / stride] = at < 2 * LANES ? low[at] : high[at - second]; \
+      return __builtin_convertvector(x, vi); \
+    } \
     return vi_look_up_##name(p, stride, vi_all(0), n); \
   } \
   MG_INLINE void vi_write_##name(type *p, ptrdiff_t stride, vi x, ptrdiff_t n) { \

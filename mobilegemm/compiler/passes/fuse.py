@@ -108,7 +108,8 @@ class _Fusion:
         light = cost([user.value]) + cost([maker.value]) <= _LIGHT_EPILOGUE
         alone = len(self._reads(maker.out.buffer)) == 1
         few = user.points <= _FEW_POINTS and _stays_small(user, maker)
-        return alone and (light or user.source is not None or few)
+        converts = [x.op for x in user.parts] == ["load", "to_float"]
+        return alone and (light or converts or user.source is not None or few)
 
     def is_elementwise(self, user: Nest, maker: Nest) -> bool:
         if maker.fold or not self._computes_once(user, maker):
