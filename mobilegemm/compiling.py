@@ -22,7 +22,7 @@ def compile(
     states: Mapping[str, str] | None = None,
     stream: Mapping[str, int | tuple[int, int]] | None = None,
     stft: Mapping[str, tuple[int, int, str]] | None = None,
-    precision: Precision = "f32",
+    precision: Precision | None = None,
     precisions: Mapping[str, Precision] | None = None,
     data: Mapping[str, ArrayLike] | str | os.PathLike[str] | None = None,
     max_error: float | None = None,
@@ -34,6 +34,7 @@ def compile(
     range, which each call then gives. `stream` runs an offline model along an axis, with 1 or so
     many frames a call, and `stft` turns a spectrum into samples, given a size, a hop and a window.
     `precision` is that of the layers' weights, and `precisions` has others for some, by node name.
+    Without either, they stay as a TFLite file stores them, and are otherwise f32.
 
     `data` has each input with a first axis of calls, or is a .npz or WAV file. The instance's
     `errors` are measured on it. With `max_error`, each layer gets the precision that makes the

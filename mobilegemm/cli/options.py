@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -91,8 +92,7 @@ _BUILD_OPTIONS = {
     "precision": click.option(
         "--precision",
         type=click.Choice(["f32", "f16", "f16-compute", "int8"]),
-        default="f32",
-        help="How float weights are stored. The default is f32.",
+        help="How float weights are stored. The default is f32, or a TFLite file's own.",
     ),
     "tuning": click.option(
         "--tuning",
@@ -210,6 +210,11 @@ def build_options(command: Command, writes: bool = False, needs_sources: bool = 
                 raise click.UsageError(f"--{name} needs a model")
         if fields.get("max_error") is not None and not fields["data"]:
             raise click.UsageError("--max-error needs a model and --data, to measure the error on")
+        if (precision := fields.pop("precision")) is not None:
+            fields["precision"] = precision
+            fields["models"] = tuple(
+                x if x.precision else replace(x, precision=precision) for x in fields["models"]
+            )
         options = Options(**fields)
         if options.models:
             read_models(options)

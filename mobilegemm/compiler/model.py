@@ -29,7 +29,7 @@ from mobilegemm.compiler.passes.gates import recognize_cells
 from mobilegemm.compiler.passes.halves import with_half_inputs
 from mobilegemm.compiler.passes.hoist import hoist
 from mobilegemm.compiler.passes.layouts import choose_layouts, find_axes
-from mobilegemm.compiler.passes.order import outputs_last
+from mobilegemm.compiler.passes.order import outputs_last, without_unread
 from mobilegemm.compiler.passes.place import place_copies
 from mobilegemm.compiler.passes.precision import Layer, lower_precision
 from mobilegemm.compiler.passes.reroll import reroll
@@ -143,7 +143,11 @@ def _read(file: ModelFile) -> Model:
         [x._replace(shape=found.get(x.name, ())) for x in ports.outputs],
     )
     try:
-        graph = stream(graph, file.stream, shapes.length_is_open) if file.stream else graph
+        graph = (
+            stream(without_unread(graph), file.stream, shapes.length_is_open)
+            if file.stream
+            else graph
+        )
         offline = {
             x.name: (x.shape, graph.delays[x.name]) for x in graph.outputs if x.name in graph.delays
         }

@@ -47,7 +47,7 @@ class ModelFile:
     stream: Mapping[str, Stream] = field(default_factory=dict)
     stft: Mapping[str, Stft] = field(default_factory=dict)
     precision: Precision | None = None
-    """Of its layers' weights. The default is f32."""
+    """Of its layers' weights. The default is f32, or what a TFLite file stores them as."""
     precisions: Mapping[str, Precision] = field(default_factory=dict)
     """Of those that differ from that, by their nodes' names."""
     switches: tuple[tuple[str, Precision], ...] = ()
@@ -82,9 +82,7 @@ class ModelFile:
         """Everything but the file's content, as text that tells any two apart."""
         constants = {key: (x.dtype.str, x.shape, x.tobytes()) for key, x in self.constants.items()}
         ports = (self.shapes, constants, dict(self.states), self.stream, self.stft)
-        return repr(
-            (self.name, *ports, self.precision or "f32", dict(self.precisions), self.switches)
-        )
+        return repr((self.name, *ports, self.precision, dict(self.precisions), self.switches))
 
     @cached_property
     def in_float32(self) -> "ModelFile":

@@ -1,8 +1,51 @@
 """Reordering nests, within what they need of each other."""
 
+import itertools
+from collections import defaultdict
 from dataclasses import replace
 
-from mobilegemm.compiler.graph import Graph
+from mobilegemm.compiler.expression import Buffer
+from mobilegemm.compiler.graph import Graph, Nest
+
+
+def _ends(graph: Graph) -> list[Buffer]:
+    """All that a call must compute: its checks, its outputs, and its states' next values."""
+    checks = [nest.out.buffer for nest in graph.nests if nest.out.buffer.role == "fault"]
+    return [*checks, *graph.outputs, *(x.data.buffer for nest in graph.updates for x in nest.loads)]
+
+
+def without_unread(graph: Graph) -> Graph:
+    sources: dict[Buffer, list[Buffer]] = defaultdict(list)
+    for nest in graph.nests:
+        sources[nest.out.buffer] += [x.data.buffer for x in nest.loads]
+    needed, waiting = set(), _ends(graph)
+    while waiting:
+        needed.add(buffer := waiting.pop())
+        waiting += sources.pop(buffer, ())
+    return replace(graph, nests=tuple(nest for nest in graph.nests if nest.out.buffer in needed))
+
+
+def in_order_of_need(graph: Graph) -> list[Nest]:
+    """Each nest just before the first that needs it. A check still precedes what it guards."""
+    groups = itertools.groupby(graph.nests, lambda nest: nest.within[:1] or nest)
+    units, needs = [list(unit) for _, unit in groups], []
+    writers: dict[Buffer, list[int]] = defaultdict(list)
+    for number, unit in enumerate(units):
+        read = [x.data.buffer for nest in unit for x in nest.loads]
+        read += [nest.out.buffer for nest in unit if nest.shift is not None]
+        needs.append([writer for buffer in dict.fromkeys(read) for writer in writers[buffer]])
+        for buffer in dict.fromkeys(nest.out.buffer for nest in unit):
+            writers[buffer].append(number)
+    waiting = [(number, False) for buffer in _ends(graph) for number in writers[buffer]][::-1]
+    seen, ordered = set(), []
+    while waiting:
+        number, ready = waiting.pop()
+        if ready:
+            ordered += units[number]
+        elif number not in seen:
+            seen.add(number)
+            waiting += [(number, True), *((need, False) for need in reversed(needs[number]))]
+    return ordered
 
 
 def outputs_last(graph: Graph) -> Graph:

@@ -25,34 +25,10 @@ from mobilegemm.compiler.affine import Affine, Loop
 from mobilegemm.compiler.expression import Buffer, Expr, Ref
 from mobilegemm.compiler.forms import all_loops
 from mobilegemm.compiler.graph import Graph, Nest, users
+from mobilegemm.compiler.passes.order import in_order_of_need
 from mobilegemm.compiler.sizes import varies
 
 _FEWEST_STEPS, _PERIODS_TRIED = 4, 48
-
-
-def _in_order_of_need(graph: Graph) -> list[Nest]:
-    """Each nest just before the first that needs it. A check still precedes what it guards."""
-    groups = itertools.groupby(graph.nests, lambda nest: nest.within[:1] or nest)
-    units, needs = [list(unit) for _, unit in groups], []
-    writers: dict[Buffer, list[int]] = defaultdict(list)
-    for number, unit in enumerate(units):
-        read = [x.data.buffer for nest in unit for x in nest.loads]
-        read += [nest.out.buffer for nest in unit if nest.shift is not None]
-        needs.append([writer for buffer in dict.fromkeys(read) for writer in writers[buffer]])
-        for buffer in dict.fromkeys(nest.out.buffer for nest in unit):
-            writers[buffer].append(number)
-    ends = [buffer for buffer in writers if buffer.role == "fault"]
-    ends += [*graph.outputs, *(x.data.buffer for nest in graph.updates for x in nest.loads)]
-    waiting = [(number, False) for buffer in ends for number in writers[buffer]][::-1]
-    seen, ordered = set(), []
-    while waiting:
-        number, ready = waiting.pop()
-        if ready:
-            ordered += units[number]
-        elif number not in seen:
-            seen.add(number)
-            waiting += [(number, True), *((need, False) for need in reversed(needs[number]))]
-    return ordered
 
 
 def _with_equal_constants_shared(nests: Sequence[Nest]) -> list[Nest]:
@@ -225,7 +201,7 @@ def reroll(graph: Graph) -> Graph:
     sums = Counter(_pattern(nest, constants=False) for nest in graph.nests if nest.fold)
     if max(sums.values(), default=0) <= _FEWEST_STEPS:
         return graph
-    nests = _with_equal_constants_shared(_in_order_of_need(graph))
+    nests = _with_equal_constants_shared(in_order_of_need(graph))
     roller = _Roller(graph, nests)
     loops = {places: body for run in _runs(nests) for places, body in roller.loops(run).items()}
     if not any(nest.fold for body in loops.values() for nest in body):

@@ -68,7 +68,7 @@ class EditedFile:
         types = self._schema.TensorType
         plain = (types.FLOAT32, types.INT8, types.UINT8, types.INT16, types.INT32, types.BOOL)
         return {
-            int(n): (_text(self.graph.tensors[n].name), self.kind(x))
+            int(n): (_text(self.graph.tensors[n].name).partition(";")[0], self.kind(x))
             for x in _listed(self.graph.operators)
             for n in _listed(x.outputs)
             if self.graph.tensors[n].type in plain and self.kind(x) != "DEQUANTIZE"

@@ -130,9 +130,9 @@ class _Reader:
 
     def each(self, table: Any, field: str) -> Iterator[Any]:
         count = getattr(table, f"{field}Length")()
-        if 4 * count > len(self._data):
-            raise ValueError("a list goes past its end")
         self._tables += count
+        if 4 * self._tables > len(self._data):
+            raise ValueError("it lists more tables than it has room for")
         if self._tables > MOST_TABLES:
             raise LimitError(f"it lists more than {MOST_TABLES:,} tensors, buffers and operators")
         return map(getattr(table, field), range(count))

@@ -35,6 +35,7 @@ _CALLS = {
 }
 """The options that name the graphs that an operator runs."""
 _ON_VARIABLES = ("VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE")
+BUILTINS = {*LOWERINGS, *_CALLS, *_ON_VARIABLES}
 _MOST_VISITS = 2 * limits.MOST_NODES
 """A loop's nodes are visited for each step while it is counted out."""
 
@@ -47,9 +48,9 @@ class _NodeError(NotConstantError):
 
 
 def _name(graph: Subgraph, operator: Operator) -> str:
-    """Operators have no names, so each goes by its output's."""
+    """Operators have no names, so each goes by its output's, less those of any fused into it."""
     names = (graph.tensors[number].name for number in operator.outputs)
-    return shown(next(names, "") or operator.kind)
+    return shown(next(names, "").partition(";")[0] or operator.kind)
 
 
 def _handle(operator: Operator) -> str:
@@ -107,7 +108,7 @@ class Walk:
         found: dict[str, list[str]] = {}
         for graph in self._reachable(once=True):
             for x in graph.operators:
-                if x.kind not in (*LOWERINGS, *_CALLS, *_ON_VARIABLES):
+                if x.kind not in BUILTINS:
                     found.setdefault(_refusal(x.kind), []).append(_name(graph, x))
                     continue
                 slots = (graph.tensors[n] for n in (*x.inputs, *x.outputs) if n >= 0)

@@ -1,0 +1,1 @@
+"""TFLite files, which are written here through the schema and checked against LiteRT."""
