@@ -15,6 +15,7 @@ from mobilegemm.compiler.frontends.onnx import walk
 from mobilegemm.hardware.target import load_target, shipped_targets
 from mobilegemm.recipes.given_files import workload_or_models
 from mobilegemm.recipes.model import MOST_FILE_BYTES
+from scripts.update_docs import operator_table
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/*/*.md"))]
 
@@ -65,9 +66,7 @@ def table_under(heading):
 
 
 def test_the_tables_of_operators_and_limits():
-    listed = ", ".join(table_under("Operators")).split(", ")
-    lowered = [name.removeprefix("com.microsoft.") for name in walk.LOWERINGS]
-    assert sorted(listed) == sorted([*lowered, "If"])
+    assert operator_table() in MODELS.read_text("utf-8"), "run scripts/update_docs.py"
     assert f"from {walk.OLDEST_OPSET} to {walk.NEWEST_OPSET}." in MODELS.read_text("utf-8")
     values = [value for name, value in vars(limits).items() if name.startswith("MOST_")]
     assert sorted(table_under("Limits")) == sorted(f"{x:,}" for x in (*values, MOST_FILE_BYTES))

@@ -1,0 +1,83 @@
+"""Writes the parts of the manual that follow from others: the table of operators, and the plot."""
+
+import re
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+from matplotlib import rc_context
+from matplotlib.figure import Figure
+
+from mobilegemm.compiler.frontends.onnx.walk import LOWERINGS
+
+DOCS = Path(__file__).parents[1] / "docs"
+_KINDS = {
+    "products": "Products",
+    "windows": "Convolutions and pools",
+    "recurrent": "Recurrent",
+    "loops": "Loops",
+    "arithmetic": "Arithmetic, activations and logic",
+    "reductions": "Reductions and normalizations",
+    "movement": "Movement",
+    "resize": "Resizing",
+    "signals": "Signals",
+    "quantized": "Quantized",
+    "com.microsoft": "Quantized, in onnxruntime's `com.microsoft`",
+    "constants": "Known at build time",
+}
+"""By the module that lowers them, or by their domain."""
+_COLOURS = {
+    "mobilegemm": "#1f5fa8",
+    "onnxruntime": "#b9bec5",
+    "MNN": "#e3b778",
+    "OpenVINO": "#9cc5a1",
+    "LiteRT": "#c9a3c7",
+}
+
+
+def operator_table() -> str:
+    names = defaultdict(list, constants=["If"])  # the walk itself takes a branch
+    for operator, lowering in LOWERINGS.items():
+        domain, _, name = operator.rpartition(".")
+        module = getattr(lowering.run, "func", lowering.run).__module__
+        names[domain or module.rpartition(".")[2]].append(name)
+    assert names.keys() == _KINDS.keys(), names.keys()
+    rows = (f"| {kind} | {', '.join(sorted(names[key]))} |\n" for key, kind in _KINDS.items())
+    return "| Kind | Operators |\n|---|---|\n" + "".join(rows)
+
+
+def draw_speeds() -> None:
+    """From the table of published models."""
+    text = (DOCS / "model-speed.md").read_text("utf-8").partition("## Timed: published")[2]
+    lines = re.findall(r"(?:^\|.*\n)+", text, re.M)[0].splitlines()
+    headings, _, *cells = ([cell.strip() for cell in line.split("|")[1:-1]] for line in lines)
+    rows = [dict(zip(headings, row, strict=True)) for row in cells]
+    times = np.array([[float(row[x].replace(",", "") or "nan") for row in rows] for x in _COLOURS])
+    speeds = np.nanmin(times[1:], axis=0) / times
+
+    figure = Figure((9, 3.4), layout="constrained")
+    axes, places = figure.subplots(), np.arange(len(rows))
+    for number, (name, colour) in enumerate(_COLOURS.items()):
+        bars = axes.bar(
+            places + 0.17 * (number - 2), speeds[number], 0.16, color=colour, label=name
+        )
+        if number == 0:
+            axes.bar_label(bars, fmt="{:.1f}\N{MULTIPLICATION SIGN}", padding=2)
+    axes.set_yscale("log")
+    axes.set_yticks([0.25, 0.5, 1, 2, 4, 8, 16, 32], ["1/4", "1/2", 1, 2, 4, 8, 16, 32])
+    axes.set_xticks(places, [row["Model"] for row in rows], fontsize=9, rotation=15)
+    axes.minorticks_off()
+    axes.axhline(1, color="black", linewidth=0.8)
+    axes.set_ylabel("Speed relative to the best peer")
+    axes.set_title("Whole models, timed on one x86 core", fontsize=10)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(ncols=len(_COLOURS), loc="upper right", frameon=False, fontsize=9)
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "speed"}):
+        figure.savefig(DOCS / "speed.svg", metadata={"Date": None})
+
+
+if __name__ == "__main__":
+    page = DOCS / "models.md"
+    old = r"\| Kind \| Operators \|\n(?:\|.*\n)+"
+    page.write_text(re.sub(old, operator_table(), page.read_text("utf-8")), "utf-8")
+    draw_speeds()
