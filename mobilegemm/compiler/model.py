@@ -37,7 +37,7 @@ from mobilegemm.compiler.passes.states import order_updates, split_states
 from mobilegemm.compiler.passes.switches import with_switches
 from mobilegemm.compiler.streaming.rewrite import stream
 from mobilegemm.compiler.streaming.spectra import with_samples
-from mobilegemm.compiler.tiling import Machine
+from mobilegemm.compiler.tiling.terms import Machine
 from mobilegemm.frameworks.litert import is_tflite
 from mobilegemm.recipes.model import ModelFile, file_digest
 

@@ -13,10 +13,10 @@ from typing import NamedTuple
 import numpy as np
 
 from mobilegemm.compiler.expression import Buffer
-from mobilegemm.compiler.forms import all_loops
 from mobilegemm.compiler.graph import Graph, Nest, users
 from mobilegemm.compiler.interpret import view
 from mobilegemm.compiler.sizes import highest, varies
+from mobilegemm.compiler.tiling.forms import all_loops
 
 _FEWEST_COPIED, _FEWEST_STEPS, _MOST_STEPS = 1024, 3, 16
 

@@ -9,7 +9,7 @@ from compiler.running import ABIS, assert_close, streamed, target_and_device
 from mobilegemm.codegen.model.interface import library_interface
 from mobilegemm.compiler import model as stages
 from mobilegemm.compiler.interpret import run_graph
-from mobilegemm.compiler.tiling import Machine
+from mobilegemm.compiler.tiling.terms import Machine
 from mobilegemm.hardware.target import load_target
 from mobilegemm.measure.model.cases import ModelCheck
 from mobilegemm.measure.model.oracle import OnnxOracle

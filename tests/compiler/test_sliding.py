@@ -7,7 +7,7 @@ from support import normal
 from compiler.running import assert_close, compiled, streamed
 from compiler.sketch import Sketch
 from mobilegemm.compiler.model import read_model
-from mobilegemm.compiler.tiling import Machine
+from mobilegemm.compiler.tiling.terms import Machine
 from mobilegemm.hardware.vector import NEON_A64
 
 

@@ -14,11 +14,12 @@ from mobilegemm.codegen.model.operands import Operands, Place, Step, c_element
 from mobilegemm.codegen.model.products import ProductLoops
 from mobilegemm.codegen.model.walk import Span, Walk
 from mobilegemm.compiler.expression import Expr, walk
-from mobilegemm.compiler.forms import is_packed
 from mobilegemm.compiler.functions import identity
 from mobilegemm.compiler.graph import Fold, Nest
 from mobilegemm.compiler.sizes import Size
-from mobilegemm.compiler.tiling import Tiling, chains
+from mobilegemm.compiler.tiling.costs import chains
+from mobilegemm.compiler.tiling.forms import is_packed
+from mobilegemm.compiler.tiling.terms import Tiling
 from mobilegemm.hardware.tiles import settles
 
 _MOST_UNROLLED = 48

@@ -10,8 +10,8 @@ import numpy as np
 from mobilegemm.codegen.model.lines import Lines
 from mobilegemm.codegen.model.operands import Operand, Operands, Place, Step
 from mobilegemm.compiler.expression import Expr, walk
-from mobilegemm.compiler.forms import loops_of
-from mobilegemm.compiler.tiling import Group
+from mobilegemm.compiler.tiling.forms import loops_of
+from mobilegemm.compiler.tiling.terms import Group
 from mobilegemm.hardware.tiles import Sums
 
 _INFIX = {"add": "+", "subtract": "-", "multiply": "*", "quotient": "/"}

@@ -11,9 +11,9 @@ from mobilegemm.codegen.model.lines import Lines, counting
 from mobilegemm.codegen.model.operands import Operands, Step
 from mobilegemm.codegen.model.products import ProductLoops
 from mobilegemm.codegen.sources import render
-from mobilegemm.compiler.forms import is_packed
 from mobilegemm.compiler.graph import Fold
-from mobilegemm.compiler.tiling import Group
+from mobilegemm.compiler.tiling.forms import is_packed
+from mobilegemm.compiler.tiling.terms import Group
 from mobilegemm.hardware.tiles import HALF_RUN, PANEL_VECTORS, Tile
 
 _TRIP = 8

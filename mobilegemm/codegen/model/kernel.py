@@ -11,10 +11,11 @@ from mobilegemm.codegen.model.operands import Argument, Operands
 from mobilegemm.codegen.model.products import ProductLoops
 from mobilegemm.codegen.model.walk import Walk
 from mobilegemm.compiler.expression import Expr, rewritten, walk
-from mobilegemm.compiler.forms import form_of
 from mobilegemm.compiler.graph import Nest
 from mobilegemm.compiler.sizes import Extent
-from mobilegemm.compiler.tiling import Group, Tiling, choose_tiling
+from mobilegemm.compiler.tiling.choose import choose_tiling
+from mobilegemm.compiler.tiling.forms import form_of
+from mobilegemm.compiler.tiling.terms import Group, Tiling
 
 _WORTH_SHARING = 8_000
 """The cost from which a nest repays handing part of it to a thread that is awake."""

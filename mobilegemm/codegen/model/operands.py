@@ -12,11 +12,11 @@ from mobilegemm.codegen.model.lines import sum_text
 from mobilegemm.codegen.model.weights import stored_type, word_type
 from mobilegemm.compiler.affine import Affine, Loop, dense_strides, weighted_sum
 from mobilegemm.compiler.expression import Buffer, Expr, Ref
-from mobilegemm.compiler.forms import all_loops, is_packed
 from mobilegemm.compiler.graph import Nest
 from mobilegemm.compiler.interpret import view
 from mobilegemm.compiler.sizes import Extent, Size, at_largest, highest, product, varies
-from mobilegemm.compiler.tiling import LARGE_CONSTANT, WIDE_PANEL, Group, Machine, Tiling
+from mobilegemm.compiler.tiling.forms import all_loops, is_packed
+from mobilegemm.compiler.tiling.terms import LARGE_CONSTANT, WIDE_PANEL, Group, Machine, Tiling
 from mobilegemm.hardware.tiles import PANEL_VECTORS
 from mobilegemm.user_input.arguments import Array
 

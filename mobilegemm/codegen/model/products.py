@@ -11,7 +11,7 @@ from mobilegemm.codegen.ops.gemm import tvm_tiles
 from mobilegemm.codegen.sources import render
 from mobilegemm.compiler.graph import Nest
 from mobilegemm.compiler.sizes import varies
-from mobilegemm.compiler.tiling import Group, Machine
+from mobilegemm.compiler.tiling.terms import Group, Machine
 from mobilegemm.hardware.isa import Isa
 from mobilegemm.hardware.tiles import PANEL_VECTORS, Tile, settles
 from mobilegemm.recipes.recipe import Recipe

@@ -16,10 +16,10 @@ from mobilegemm.codegen.model.products import ProductLoops
 from mobilegemm.codegen.model.sizes import SizeWriter
 from mobilegemm.codegen.model.weights import WeightsFile
 from mobilegemm.compiler.expression import Buffer
-from mobilegemm.compiler.forms import all_loops
 from mobilegemm.compiler.graph import Nest
 from mobilegemm.compiler.model import Model, Plan
 from mobilegemm.compiler.sizes import Extent, highest, varies
+from mobilegemm.compiler.tiling.forms import all_loops
 from mobilegemm.hardware.peaks import Arithmetic
 
 _NODES_BESIDE_A_CALL = 3

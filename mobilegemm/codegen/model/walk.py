@@ -9,10 +9,10 @@ from mobilegemm.codegen.model.formulas import Block, Counts
 from mobilegemm.codegen.model.lines import Lines, counting
 from mobilegemm.codegen.model.operands import Operands, Step
 from mobilegemm.compiler.expression import Ref, load, position
-from mobilegemm.compiler.forms import is_packed
 from mobilegemm.compiler.graph import Nest
 from mobilegemm.compiler.sizes import Extent, Size, highest, larger
-from mobilegemm.compiler.tiling import Group, Tiling
+from mobilegemm.compiler.tiling.forms import is_packed
+from mobilegemm.compiler.tiling.terms import Group, Tiling
 
 _CACHED_FLOATS = 4096
 """What stays in a little core's first-level cache, beside the data that streams through it."""

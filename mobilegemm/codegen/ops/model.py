@@ -13,7 +13,7 @@ from mobilegemm.codegen.model.weights import WeightsFile
 from mobilegemm.codegen.operation import Family, Operation
 from mobilegemm.codegen.sources import Sources, c_string
 from mobilegemm.compiler.model import read_model
-from mobilegemm.compiler.tiling import Machine
+from mobilegemm.compiler.tiling.terms import Machine
 from mobilegemm.hardware.isa import Isa
 from mobilegemm.recipes.recipe import Recipe
 

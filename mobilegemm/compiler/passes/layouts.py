@@ -12,10 +12,11 @@ from dataclasses import replace
 
 from mobilegemm.compiler.affine import dense_axes, dense_strides, weighted_sum
 from mobilegemm.compiler.expression import Buffer, Ref
-from mobilegemm.compiler.forms import all_loops, form_of, uses
 from mobilegemm.compiler.graph import Graph, Nest, pinned_buffers, users
 from mobilegemm.compiler.passes.relocate import aligned, coordinates
-from mobilegemm.compiler.tiling import Machine, choose_tiling
+from mobilegemm.compiler.tiling.choose import choose_tiling
+from mobilegemm.compiler.tiling.forms import all_loops, form_of, uses
+from mobilegemm.compiler.tiling.terms import Machine
 
 _MOST_AXES, _BEAM, _POLISHES = 5, 24, 2
 

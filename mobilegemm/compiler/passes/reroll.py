@@ -23,10 +23,10 @@ import numpy as np
 
 from mobilegemm.compiler.affine import Affine, Loop
 from mobilegemm.compiler.expression import Buffer, Expr, Ref
-from mobilegemm.compiler.forms import all_loops
 from mobilegemm.compiler.graph import Graph, Nest, users
 from mobilegemm.compiler.passes.order import in_order_of_need
 from mobilegemm.compiler.sizes import varies
+from mobilegemm.compiler.tiling.forms import all_loops
 
 _FEWEST_STEPS, _PERIODS_TRIED = 4, 48
 

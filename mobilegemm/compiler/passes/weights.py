@@ -9,10 +9,10 @@ import numpy as np
 
 from mobilegemm.compiler.affine import Loop
 from mobilegemm.compiler.expression import Buffer, Expr, Ref, load, rewritten, total
-from mobilegemm.compiler.forms import is_packed
 from mobilegemm.compiler.graph import Fold, Nest
 from mobilegemm.compiler.interpret import view
 from mobilegemm.compiler.storage import element
+from mobilegemm.compiler.tiling.forms import is_packed
 from mobilegemm.user_input.arguments import Array
 
 

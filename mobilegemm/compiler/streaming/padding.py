@@ -4,7 +4,6 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from mobilegemm.compiler.expression import Buffer
-from mobilegemm.compiler.forms import loops_of
 from mobilegemm.compiler.passes.relocate import aligned
 from mobilegemm.compiler.streaming.timing import (
     BlockedError,
@@ -15,6 +14,7 @@ from mobilegemm.compiler.streaming.timing import (
     steps_in,
     time_loop,
 )
+from mobilegemm.compiler.tiling.forms import loops_of
 
 
 @dataclass

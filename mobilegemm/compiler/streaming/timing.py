@@ -14,10 +14,10 @@ from typing import NamedTuple
 
 from mobilegemm.compiler.affine import Affine, Axis, Loop, dense_axes, dense_strides
 from mobilegemm.compiler.expression import Buffer, Ref
-from mobilegemm.compiler.forms import address
 from mobilegemm.compiler.graph import Graph, Nest
 from mobilegemm.compiler.passes.relocate import aligned, coordinates
 from mobilegemm.compiler.sizes import highest
+from mobilegemm.compiler.tiling.forms import address
 
 
 class Line(NamedTuple):

@@ -8,7 +8,7 @@ from mobilegemm.compiler.affine import Affine, Loop
 from mobilegemm.compiler.expression import Buffer, Expr, Ref, cost, walk
 from mobilegemm.compiler.graph import Nest
 from mobilegemm.compiler.sizes import varies
-from mobilegemm.compiler.tiling import Form, Use
+from mobilegemm.compiler.tiling.terms import Form, Use
 
 _MANY_HALVES = 2048
 
