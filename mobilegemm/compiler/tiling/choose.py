@@ -29,6 +29,8 @@ from mobilegemm.compiler.tiling.terms import (
 )
 
 _MOST_SLIDING_TAPS = 9
+_MOST_NARROWED = 12
+"""The vectors in a trip that only scales a row and stores it as halves."""
 _TALLEST_VARYING = 6
 """Rows with a run-time size need a tile of every height up to the tallest."""
 _VARYING_LANES = 1.3
