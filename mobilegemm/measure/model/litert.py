@@ -38,6 +38,10 @@ class EditedFile:
         for buffer in (x for x in _listed(model.buffers) if x.offset > 1):
             buffer.data = np.frombuffer(data, np.uint8, buffer.size, buffer.offset)
             buffer.offset = buffer.size = 0
+        for tensor in (x for graph in model.subgraphs for x in _listed(graph.tensors)):
+            if tensor.quantization and len(_listed(tensor.shape)) == 1:
+                # Old converters left a bias with its weights' axis, which LiteRT now refuses.
+                tensor.quantization.quantizedDimension = 0
         signatures = _listed(model.signatureDefs)
         signatures.sort(key=lambda x: x.signatureKey != b"serving_default")
         old = signatures[0] if signatures else schema.SignatureDefT()

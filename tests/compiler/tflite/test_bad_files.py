@@ -28,13 +28,13 @@ def test_all_that_is_missing_is_named_at_once(tmp_path):
     x = g.input(normal(4))
     for operator in ("FlexErf", "TFLite_Detection_PostProcess", "UNIQUE", "Evil\x1b[2J"):
         g.add(operator, x)
-    g.add("ADD", x, g.tensor(np.float32, [4], sparsity=schema.SparsityParametersT()))
+    g.add("ADD", x, g.tensor(np.float32, [4], externalBuffer=1))
     g.add("CAST", g.add("CAST", x, to="STRING"), to=np.float32)
     said = refusal(g.save(tmp_path / "m.tflite").path)
     assert "FlexErf: Flex operators need TensorFlow itself" in said and "\x1b" not in said
     assert "TFLite_Detection_PostProcess: custom operators are not supported (node 't2')" in said
     assert "UNIQUE: this operator is not supported" in said
-    assert "it is sparse" in said and "its type is string" in said
+    assert "its data is in another file" in said and "its type is string" in said
 
 
 def test_the_content_tells_the_format_and_the_signature_the_names(tmp_path):

@@ -4,9 +4,10 @@ import re
 
 import numpy as np
 import pytest
+from ai_edge_litert import schema_py_generated as schema
 from support import ROOT
 
-from compiler.running import ABIS, assert_close, compiled, interpreted, on_every_tier
+from compiler.running import ABIS, assert_close, compiled, interpreted, on_every_tier, refusal
 from compiler.tflite.sketch import Q, Sketch, on_litert, options
 from mobilegemm.compiler.frontends.tflite.walk import BUILTINS
 from mobilegemm.compiler.model import read_model
@@ -410,6 +411,36 @@ def test_a_recurrent_layer_keeps_its_variable_tensors(tmp_path, write):
     calls = interpreted_calls(read_model(file).graph, frames)
     for actual, expected in zip(calls, on_litert(file.path, frames), strict=True):
         assert_close({name: actual[name] for name in expected}, expected)
+
+
+def test_a_sparse_tensor_is_spread_out(tmp_path):
+    """Its rows are dense, and each lists some of its blocks of 1 x 4."""
+    g, numbers = Sketch(), schema.SparseIndexVector.Int32Vector
+    ends, columns = schema.Int32VectorT([0, 2, 2, 3]), schema.Int32VectorT([0, 2, 1])
+    level = schema.DimensionMetadataT
+    levels = [level(0, 3), level(1, 0, numbers, ends, numbers, columns), level(0, 4)]
+    sparsity = schema.SparsityParametersT([0, 1, 2], [1], levels)
+    dense = g.add("DENSIFY", g.tensor(F, (3, 12), data=floats(3, 4), sparsity=sparsity))
+    g.add("ADD", g.input(floats(3, 12)), dense)
+    file = g.save(tmp_path / "m.tflite")
+    assert_close(interpreted(file, g.inputs), next(on_litert(file.path, [g.inputs])))
+    columns.values[1] = 3
+    assert "a sparse tensor's indices are out of range" in refusal(g.save(file.path).path)
+
+
+def test_a_quantized_lstm_saturates_as_litert_does(tmp_path):
+    """Its gates' sums reach far beyond 8, and its memory beyond 2."""
+    g, kind = Sketch(), Q(np.int8, 1 / 128, -1)
+    weights = [signed(8, n, scale=0.04, zero=0) for n in [4] * 4 + [8] * 4]
+    biases = [Q(whole(8, low=-999, high=999), 0.04 * 0.03) for _ in range(4)]
+    h = g.variable(kind._replace(what=np.zeros((1, 8), np.int8)), "h")
+    c = g.variable(Q(np.zeros((1, 8), np.int16), 2**-14), "c")
+    how = options("UnidirectionalSequenceLSTM", fusedActivationFunction=TANH)
+    given = (g.input(signed(1, 12, 4)), *weights, *[None] * 3, *biases, None, None, h, c)
+    g.add(SEQUENCE + "LSTM", *given, *[None] * 4, to=kind, how=how)
+    g.graph.operators[0].intermediates = [g.tensor(kind).number for _ in range(5)]
+    file = g.save(tmp_path / "m.tflite")
+    assert_within(interpreted(file, g.inputs), next(on_litert(file.path, [g.inputs])), 2)
 
 
 def _half_weights(g):

@@ -16,6 +16,7 @@ from mobilegemm.compiler import limits
 from mobilegemm.compiler.errors import LimitError
 from mobilegemm.compiler.frontends.files import decoded, model_bytes, shown
 from mobilegemm.compiler.frontends.ports import Port, Ports
+from mobilegemm.compiler.frontends.tflite.sparse import sparse_places
 from mobilegemm.errors import InputError
 from mobilegemm.frameworks.foreign_models import refuse_foreign
 from mobilegemm.frameworks.litert import IDENTIFIER, litert_module
@@ -161,18 +162,36 @@ class _Reader:
             raise ValueError("it refers to a tensor that it doesn't have")
         return tuple(places.tolist())
 
+    def _count_weights(self, count: int) -> None:
+        self._weights += count
+        if self._weights > limits.MOST_WEIGHTS:
+            raise LimitError(f"it has more than {limits.MOST_WEIGHTS:,} weights")
+
     def _elements(self, data: Array, kind: str, shape: tuple[int, ...]) -> Array:
         dtype, count = np.dtype(_TYPES[kind]), math.prod(shape)
         if data.size != (-(-count // 2) if kind == "INT4" else count * dtype.itemsize):
             raise ValueError(f"a tensor of shape {list(shape)} has {data.size} bytes")
-        self._weights += count
-        if self._weights > limits.MOST_WEIGHTS:
-            raise LimitError(f"it has more than {limits.MOST_WEIGHTS:,} weights")
+        self._count_weights(count)
         if kind == "BFLOAT16":  # the high half of a float32
             data, dtype = data.view(dtype).astype(np.uint32) << 16, np.dtype(np.float32)
         if kind == "INT4":  # two in a byte, the first in its low half
             data = np.stack([data << 4, data], -1).view(np.int8).ravel()[:count] >> 4
         return np.reshape(data != 0 if kind == "BOOL" else data.view(dtype), shape)
+
+    def _dense(self, data: Array, kind: str, shape: tuple[int, ...], sparsity: Any) -> Array:
+        if not sparsity:
+            return self._elements(data, kind, shape)
+        limits.require_size(shape)
+        self._count_weights(math.prod(shape))
+        levels = map(
+            self._schema.DimensionMetadataT.InitFromObj, self.each(sparsity, "DimMetadata")
+        )
+        order, blocked = (_vector(sparsity, field) for field in ("TraversalOrder", "BlockMap"))
+        places = sparse_places(shape, order[: 2 * len(shape)], blocked, list(levels))
+        values = self._elements(data, kind, places.shape)
+        dense = np.zeros(shape, values.dtype)
+        dense.flat[places] = values
+        return dense
 
     def _slot(self, tensor: Any) -> Slot:
         name, kind = decoded(tensor.Name() or ""), self._types.get(tensor.Type(), "unknown")
@@ -185,7 +204,6 @@ class _Reader:
             raise ValueError("it refers to a buffer that it doesn't have")
         problems = {
             f"its type is {kind.lower()}": kind not in _TYPES,
-            "it is sparse": tensor.Sparsity(),
             "its data is in another file": tensor.ExternalBuffer(),
             "it is quantized in blocks or in a custom way": scales and scales.DetailsType(),
         }
@@ -196,10 +214,8 @@ class _Reader:
         data = None
         if stored.size and kind != "RESOURCE":
             with np.errstate(all="ignore"):
-                data = self._elements(stored, kind, shape).astype(dtype)
-        self._weights += scales.ScaleLength() if scales else 0
-        if self._weights > limits.MOST_WEIGHTS:
-            raise LimitError(f"it has more than {limits.MOST_WEIGHTS:,} weights")
+                data = self._dense(stored, kind, shape, tensor.Sparsity()).astype(dtype)
+        self._count_weights(scales.ScaleLength() if scales else 0)
         steps = _steps(scales, shape) if scales and dtype.kind in "iu" else None
         if signature.size == len(shape):
             shape = tuple(np.where(signature < 0, -1, sizes).tolist())
@@ -227,7 +243,7 @@ class _Reader:
             raise LimitError(f"a model can have at most {limits.MOST_NODES:,} nodes")
         tensors = list(map(self._slot, self.each(graph, "Tensors")))
         operators = [self._operator(operator, len(tensors)) for operator in listed]
-        for x in (x for x in operators if x.kind == "DEQUANTIZE"):
+        for x in (x for x in operators if x.kind in ("DENSIFY", "DEQUANTIZE")):
             for source, result in zip(x.inputs, x.outputs, strict=False):
                 tensors[result] = tensors[result]._replace(is_half=tensors[source].is_half)
         for x in operators:

@@ -17,6 +17,7 @@ from mobilegemm.compiler.sizes import Extent, broadcast_shapes, fixed, lowest
 from mobilegemm.compiler.tensor import Tensor, Value
 
 _IN_ONNX = {"EXPAND_DIMS": "Unsqueeze", "TILE": "Tile", "BROADCAST_TO": "Expand", "RANGE": "Range"}
+_IN_ONNX["DENSIFY"] = "Identity"  # the file's reader has spread the values out
 
 
 @lowers(" ".join(_IN_ONNX), "elements")

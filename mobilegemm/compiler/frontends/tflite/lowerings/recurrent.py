@@ -10,6 +10,7 @@ import numpy as np
 
 from mobilegemm.compiler.builder import Builder
 from mobilegemm.compiler.errors import UnsupportedError
+from mobilegemm.compiler.expression import Expr
 from mobilegemm.compiler.frontends.tflite.file import Slot
 from mobilegemm.compiler.frontends.tflite.node import Node, lowers
 from mobilegemm.compiler.frontends.tflite.numbers import activated, activation, real, stored
@@ -47,6 +48,11 @@ def _layer(
     return [y, *(reshape(b, new, old.shape) for new, old in zip(last, start, strict=True))]
 
 
+def _saturated(sums: Expr) -> Expr:
+    """A quantized LSTM holds a gate's sum in 16 bits, 12 of them after the point."""
+    return clamp(sums, -8, 8)
+
+
 @dataclass(frozen=True)
 class _Projected:
     """A cell whose output goes through any projection, and is rounded as its tensor would be."""
@@ -58,6 +64,8 @@ class _Projected:
     slot: Slot
 
     def step(self, b: Builder, states: Sequence[Value], projected: Value) -> list[Value]:
+        if self.slot.steps:
+            projected = b.map(_saturated, projected)
         h, *rest = self.cell.step(b, states, projected)
         if self.weights is not None:
             h = contract(b, "dbo", (h, "dbu"), (self.weights, "ou"))
@@ -87,10 +95,13 @@ def lstm(b: Builder, node: Node, *_: Value) -> tuple[Any, ...]:
     peep_i, peep_f, peep_o = given[9:12]
     peepholes = full(b, [3 * units], 0) if peep_f is None else gates(peep_i, peep_f, None, peep_o)
     curve, limit = partial(activation, node.activation), _limit(node, "cellClip")
+    gate: cells.Activation = (
+        (lambda x: sigmoid(_saturated(x))) if node.results[0].steps else sigmoid
+    )
     if (memory := node.sources[19]) and memory.steps:  # it saturates at every step
         limit = min(limit, float(memory.steps.scale) * np.iinfo(memory.dtype).max)
     recurrent, peepholes = pick(b, gates(*given[5:9]), None), pick(b, peepholes, None, None)
-    cell = cells.Lstm(recurrent, peepholes, coupled, sigmoid, curve, curve, limit=limit)
+    cell = cells.Lstm(recurrent, peepholes, coupled, gate, curve, curve, limit=limit)
     whole = _Projected(cell, given[16], given[17], _limit(node, "projClip"), node.results[0])
     layer = given[0], gates(*given[1:5]), gates(*given[12:16]), *given[18:20]
     return _stored(b, node, _LSTM_STATES, *_layer(b, node, whole, *layer))
