@@ -165,7 +165,7 @@ def _drawn_grus(target: Target, ours: Counter, count: int, shown: int) -> None:
 def drawn(targets: tuple[str, ...], cases: int, shown: int) -> None:
     """The worst of some seeded cases that nothing was tuned to."""
     for target, ours, peer in _contests(targets):
-        settings, layers, products = Settings(target.tiers[0]), [], []
+        settings, layers, products, plans = Settings(target.tiers[0]), [], [], []
         for rng, *shape in _drawn_products(cases):
             name, transposed = "x".join(map(str, shape)), [rng.random() < 0.4 for _ in "ab"]
             count = ours.count(_LAYERS[peer.name](*shape).case(), settings)
@@ -174,9 +174,13 @@ def drawn(targets: tuple[str, ...], cases: int, shown: int) -> None:
             count = ours.count(_PRODUCTS[peer.name](*shape, *layouts).case(), settings)
             name += " " + " ".join(map(draw.initials, layouts))
             products.append((name, count, peer.count(*shape, *transposed)))
+            if peer.name == "Eigen":
+                count = ours.count(Gemm(*shape, *layouts, planned=True).case(), settings)
+                plans.append((name, count, products[-1][-1]))
         _compare(f"{target.name}, layers", peer, layers, shown)
         _compare(f"{target.name}, unpacked", peer, products, shown)
         if peer.name == "Eigen":
+            _compare(f"{target.name}, planned", peer, plans, shown)
             _drawn_grus(target, ours, cases, shown)
 
 

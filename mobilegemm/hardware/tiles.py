@@ -134,3 +134,18 @@ def dot_tiles(vector: FloatVector) -> list[Sums]:
         Sums(f"f32_dot_{rows}x4", rows, _chains(4 * rows, vector, most=2))
         for rows in range(1, tallest + 1)
     ]
+
+
+def small_tiles(vector: FloatVector) -> list[Tile]:
+    """The kernels for small products, from a part of a vector up, in every height for each width.
+
+    The tiers of four lanes are the phones', where few bytes count for more than a tall tile.
+    """
+    tiles, wide = [], vector.lanes > 4
+    for whole in range(5 if vector.accumulators >= 24 else 3):
+        vectors, width = max(whole, 1), whole * vector.lanes
+        tallest = 8 if wide and vectors == 1 else min(vector.rows, 6 if wide else 4)
+        for rows in range(1, tallest + 1):
+            chains = _chains(rows * vectors, vector, most=4 if wide else 2 if rows == 1 else 1)
+            tiles.append(Tile(f"f32_small_{rows}x{width or 'part'}", rows, chains, vectors, width))
+    return tiles

@@ -11,13 +11,26 @@ typedef struct {
   blas_sgemm *openblas;
 } product;
 
-int with_mobilegemm(const product *p) {
-  static char scratch[1 << 20];
-  const mg_context context = {.scratch = scratch, .scratch_size = sizeof scratch};
+static char scratch[1 << 20];
+static const mg_context context = {.scratch = scratch, .scratch_size = sizeof scratch};
+
+int with_sgemm(const product *p) {
   int failed = 0;
   for (int64_t left = p->repeats; left--;)
     failed |= mg_sgemm(p->transpose_a, p->transpose_b, p->m, p->n, p->k, 1, p->a, p->lda, p->b, p->ldb, 0, p->c, p->ldc,
                        &context);
+  return failed;
+}
+
+int with_plan(const product *p) {
+  const mg_shape shape = {p->m, p->n, p->k, 1, 1};
+  const mg_strides a = {p->transpose_a ? 1 : p->lda, p->transpose_a ? p->lda : 1, 0, 0};
+  const mg_strides b = {p->transpose_b ? 1 : p->ldb, p->transpose_b ? p->ldb : 1, 0, 0};
+  const mg_strides c = {p->ldc, 1, 0, 0};
+  mg_gemm_plan *plan = NULL;
+  int failed = mg_gemm_plan_create(&shape, 1, &a, &b, 0, &c, &context, &plan);
+  for (int64_t left = p->repeats; left--;) failed |= mg_gemm_plan_run(plan, p->a, p->b, p->c, &context);
+  mg_gemm_plan_destroy(plan);
   return failed;
 }
 

@@ -15,6 +15,24 @@ MG_API mg_status mg_sgemm(int transpose_a, int transpose_b, ptrdiff_t m, ptrdiff
 /* The scratch with which any float product runs at full speed in this context. */
 MG_API mg_status mg_gemm_scratch_size(const mg_context *context, size_t *size);
 
+/* ---- Planned products ---- */
+
+/* An mg_gemm call less its three pointers, checked and with its kernels chosen. It saves most of the
+ * time of a small product. Threads can share one. */
+typedef struct mg_gemm_plan mg_gemm_plan;
+
+/* Refuses what mg_gemm would. The plan keeps the context's tier, and no pointer to any argument. */
+MG_API mg_status mg_gemm_plan_create(const mg_shape *shape, float alpha, const mg_strides *a_strides,
+                                     const mg_strides *b_strides, float beta, const mg_strides *c_strides,
+                                     const mg_context *context, mg_gemm_plan **plan);
+
+/* Computes the product on these operands. A small one doesn't read the context. */
+MG_API mg_status mg_gemm_plan_run(const mg_gemm_plan *plan, const float *a, const float *b, float *c,
+                                  const mg_context *context);
+
+/* Null is allowed. */
+MG_API mg_status mg_gemm_plan_destroy(mg_gemm_plan *plan);
+
 /* ---- Dense layers ---- */
 
 /* y = activation(x * weight^T + bias), with the weights packed. Threads can share one. */

@@ -43,6 +43,33 @@ static void check_refusals(void) {
   CHECK(c[0] == 22 && c[1] == 28 && c[2] == 49 && c[3] == 64);
 }
 
+static void check_plans(void) {
+  const float a[6] = {1, 2, 3, 4, 5, 6}, ones[6] = {1, 1, 1, 1, 1, 1};
+  float c[4] = {9, 9, 9, 9};
+  mg_shape shape = {2, 2, 3, 1, 1};
+  const mg_strides by_three = {3, 1, 0, 0}, by_two = {2, 1, 0, 0}, overlapping = {1, 1, 0, 0};
+  mg_gemm_plan *plan = NULL, *doubling = NULL, *empty = NULL;
+  CHECK(mg_gemm_plan_create(&shape, 1, &by_three, &by_two, 0, &overlapping, NULL, &plan) == MG_ERROR_STRIDE && !plan);
+  CHECK(mg_gemm_plan_create(&shape, 1, NULL, &by_two, 0, &by_two, NULL, &plan) == MG_ERROR_NULL && !plan);
+  CHECK(mg_gemm_plan_create(&shape, 1, &by_three, &by_two, 0, &by_two, NULL, NULL) == MG_ERROR_NULL);
+  CHECK(mg_gemm_plan_create(&shape, 1, &by_three, &by_two, 0, &by_two, NULL, &plan) == MG_OK);
+  CHECK(mg_gemm_plan_create(&shape, 0, &by_three, &by_two, 2, &by_two, NULL, &doubling) == MG_OK);
+  shape.m = 0;
+  CHECK(mg_gemm_plan_create(&shape, 1, &by_three, &by_two, 0, &by_two, NULL, &empty) == MG_OK);
+
+  CHECK(mg_gemm_plan_run(NULL, a, a, c, NULL) == MG_ERROR_NULL);
+  CHECK(mg_gemm_plan_run(plan, NULL, a, c, NULL) == MG_ERROR_NULL);
+  CHECK(mg_gemm_plan_run(plan, a, NULL, c, NULL) == MG_ERROR_NULL);
+  CHECK(mg_gemm_plan_run(plan, a, a, NULL, NULL) == MG_ERROR_NULL);
+  CHECK(mg_gemm_plan_run(doubling, a, a, NULL, NULL) == MG_ERROR_NULL);
+  CHECK(mg_gemm_plan_run(empty, NULL, NULL, NULL, NULL) == MG_OK);
+  CHECK(mg_gemm_plan_run(doubling, NULL, NULL, c, NULL) == MG_OK && c[0] == 18 && c[3] == 18);
+  CHECK(mg_gemm_plan_run(plan, a, a, c, NULL) == MG_OK && c[0] == 22 && c[1] == 28 && c[2] == 49 && c[3] == 64);
+  CHECK(mg_gemm_plan_run(plan, ones, a, c, NULL) == MG_OK && c[0] == 9 && c[1] == 12 && c[2] == 9 && c[3] == 12);
+  CHECK(mg_gemm_plan_destroy(plan) == MG_OK && mg_gemm_plan_destroy(doubling) == MG_OK);
+  CHECK(mg_gemm_plan_destroy(empty) == MG_OK && mg_gemm_plan_destroy(NULL) == MG_OK);
+}
+
 static void check_an_apps_own_pool(void) {
   enum { N = 160 };
   static float x[N * N], y[N * N];
@@ -93,6 +120,7 @@ static void check_embeddings(void) {
 int main(void) {
   check_embeddings();
   check_refusals();
+  check_plans();
   check_an_apps_own_pool();
   return failures != 0;
 }

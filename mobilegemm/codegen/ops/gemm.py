@@ -21,6 +21,7 @@ from mobilegemm.hardware.tiles import (
     float_tiles,
     half_compute_tiles,
     half_tiles,
+    small_tiles,
 )
 from mobilegemm.recipes.recipe import Recipe
 
@@ -59,7 +60,7 @@ def _half_compute_kernels(recipe: Recipe, isa: Isa) -> dict[str, object]:
 
 def _add_sources(sources: Sources, recipe: Recipe) -> None:
     sources.add_all("gemm", "f32.h", "f32_copy.h", "f32.c", "linear.h", "linear.c")
-    sources.add_all("gemm", "f32_small.h", "gemm.c")
+    sources.add_all("gemm", "f32_small.h", "f32_small_tiles.h", "f32_small_areas.h", "gemm.c")
     sources.add_all("core", "half.h", "layer.h")
     sources.add("qgemm/i8.h")
     precisions = [precision.replace("-", "_") for precision in dense_precisions(recipe)]
@@ -82,7 +83,7 @@ F32_SMALL = Family(
     "f32_small",
     "f32_small.h",
     "gemm/f32_small.c.j2",
-    lambda *_: {},
+    lambda _, isa: {"tiles": small_tiles(isa.vector)},
     lambda isa: isa.vector,
 )
 F16 = Family(

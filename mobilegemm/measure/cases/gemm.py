@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from mobilegemm.codegen.ops.gemm import F32, F32_SMALL
 from mobilegemm.hardware.isa import Isa
-from mobilegemm.hardware.tiles import dot_tiles, float_tiles
+from mobilegemm.hardware.tiles import dot_tiles, float_tiles, small_tiles
 from mobilegemm.layers.precisions import precision_constant
 from mobilegemm.measure.jobs.job import Job, Placed
 from mobilegemm.measure.verifying.case import (
@@ -69,6 +69,7 @@ def _normal(rng: np.random.Generator, layout: str, *shape: int) -> Any:
 class Gemm(Product):
     alpha: float = 1.0
     beta: float = 0.0
+    planned: bool = False
 
     def __call__(self, job: Job, rng: np.random.Generator) -> None:
         a = _normal(rng, self.a, *self.a_batch, self.m, self.k)
@@ -81,17 +82,21 @@ class Gemm(Product):
             a[...] = b[...] = np.nan
         context = job.context()
         output = job.place(c)
+        operands = {"a": job.place(a), "b": job.place(b), "c": output}
+        form = {
+            "shape": product_shape(c, self.k),
+            "alpha": self.alpha,
+            "beta": self.beta,
+            "a_strides": matrix_strides(a),
+            "b_strides": matrix_strides(b),
+            "c_strides": matrix_strides(c),
+        }
+        if self.planned:
+            form = {"plan": job.create("mg_gemm_plan", "plan", **form, context=context)}
         job.main_call(
-            "mg_gemm",
-            shape=product_shape(c, self.k),
-            alpha=self.alpha,
-            a=job.place(a),
-            a_strides=matrix_strides(a),
-            b=job.place(b),
-            b_strides=matrix_strides(b),
-            beta=self.beta,
-            c=output,
-            c_strides=matrix_strides(c),
+            "mg_gemm_plan_run" if self.planned else "mg_gemm",
+            **form,
+            **operands,
             context=job.with_scratch(context, "mg_gemm_scratch_size") if self.scratch else context,
         )
         job.expect(output, reference.gemm(a, b, c, self.alpha, self.beta))
@@ -177,9 +182,10 @@ def _kernel_checks(isa: Isa) -> Iterator[Case]:
         rows, width, unroll = tile.rows, tile.width, max(tile.unroll, 2)
         for k in (1, unroll - 1, unroll, 3 * unroll + 2):
             yield Linear(rows, width, k, activation="relu" if k % 2 else "identity").case(tile.name)
-        for n, guard in itertools.product((width - 1, width, 3 * width + 1), ("end", "start")):
-            yield Gemm(rows, n, 2 * unroll + 1, c="padded").case(tile.name, guard=guard)
-            yield Gemm(rows, n, unroll, "padded", "padded", alpha=0.7, beta=-1.5).case(
+        # Shallower products would go to the small kernels.
+        for n, guard in itertools.product((width - 1, width, 4 * width), ("end", "start")):
+            yield Gemm(rows, n, 200 + 2 * unroll + 1, c="padded").case(tile.name, guard=guard)
+            yield Gemm(rows, n, 200 + unroll, "padded", "padded", alpha=0.7, beta=-1.5).case(
                 tile.name, guard=guard
             )
         yield Linear(rows, width // 2 + 1, unroll + 1, c="padded").case(tile.name)
@@ -190,6 +196,30 @@ def _kernel_checks(isa: Isa) -> Iterator[Case]:
             yield Gemm(dot.rows, n, k, "padded", "transposed+padded", alpha=0.7, beta=2).case(
                 dot.name, guard="start"
             )
+
+
+def _planned_checks(recipe: Recipe, isa: Isa) -> Iterator[Case]:
+    lanes = isa.vector.lanes
+    for tile in small_tiles(isa.vector):
+        # The last vector is whole, overlaps the one before, or is a part.
+        whole, rows = tile.width or lanes - 1, tile.rows
+        ragged = whole - lanes + 1 if tile.vectors > 1 else tile.width or 1
+        yield Gemm(rows, whole, 2 * tile.chains + 1, planned=True).case(tile.name)
+        yield Gemm(rows, ragged, 3, "spaced", c="padded", alpha=0.7, beta=2, planned=True).case(
+            tile.name, guard="start"
+        )
+    for n, beta in itertools.product((8 * lanes + 1, 9 * lanes + 2), (0, -1)):
+        yield Gemm(19, n, 2, "transposed", c="padded", beta=beta, planned=True).case("f32_small")
+    yield Gemm(13, 21, 5, "transposed", "transposed", beta=2).case("f32_small")
+    yield Gemm(9, 53, 40, "transposed", beta=2, a_batch=(2,), b_batch=(2,)).case(
+        "f32_small", blocking=_SMALL_BLOCKS
+    )
+    yield Gemm(900, 19, 40, "transposed", planned=True).case("f32_small", threads=2)
+    for a, b in itertools.product(("dense", "transposed"), repeat=2):
+        yield Gemm(3, 2, 3, a, b, b, planned=True).case()
+        yield Gemm(29, 67, 70, a, b, "transposed", alpha=2, beta=1, planned=True).case()
+    for sizes in ((0, 5, 5), (5, 5, 0)):
+        yield Gemm(*sizes, beta=2, planned=True).case()
 
 
 def _small_checks(recipe: Recipe, isa: Isa) -> Iterator[Case]:
@@ -208,6 +238,8 @@ _SMALL_BLOCKS = {"depth": 16, "block_kb": 1}
 def _driver_checks() -> Iterator[Case]:
     yield Gemm(5, 400, 200, c="ld=600", beta=1).case()
     yield Gemm(5, 40, 70, b="ld=512").case()
+    for guard in ("end", "start"):  # tiles that step back to stay inside B
+        yield Gemm(5, 259, 200, alpha=0.7, beta=2).case(guard=guard)
     for m, n in itertools.product((1, 2, 131), (1, 3, 4)):
         yield Linear(m, n, 67, b="spaced", c="padded", activation="sigmoid").case()
     for outputs, inputs in ((1, 8), (2, 9), (3, 48), (4, 97)):  # dot products, on ARM
@@ -251,4 +283,8 @@ _BENCHMARKS = [
     Gemm(4, 400, 200, c="ld=600", beta=1).case(),
     Gemm(256, 256, 256).case(),
 ]
-SUITES = [Suite(F32, _checks, _BENCHMARKS), Suite(F32_SMALL, _small_checks, [])]
+SUITES = [
+    Suite(F32, _checks, _BENCHMARKS),
+    Suite(F32_SMALL, _small_checks, []),
+    Suite(F32_SMALL, _planned_checks, [], on_gpu=False),
+]

@@ -1,4 +1,4 @@
-"""mg_sgemm called from C, beside NumPy's OpenBLAS and libxsmm (Debian's libxsmm-dev)."""
+"""Products called from C, beside NumPy's OpenBLAS and libxsmm (Debian's libxsmm-dev)."""
 
 import ctypes
 import functools
@@ -16,9 +16,6 @@ from mobilegemm.measure.verifying.case import laid_out
 from mobilegemm.recipes.recipe import Recipe
 from mobilegemm.reference import gemm as reference
 from mobilegemm.toolchain.build import build
-
-CHECKING = 50e-9
-"""What a call may spend on checking its arguments. It is added to each peer's time."""
 
 
 @functools.cache
@@ -44,7 +41,7 @@ def compare(report: Report, m: int, n: int, k: int, layouts: list[str]) -> None:
     product = (ctypes.c_int64 * 13)(*flipped[:2], m, n, k, *leading, repeats, *pointers)
 
     runs = {}
-    for name in ("mobilegemm", "openblas", "libxsmm"):
+    for name in ("sgemm", "plan", "openblas", "libxsmm"):
         c[...] = np.nan
         run = functools.partial(loops()[f"with_{name}"], product)
         if run() == 0:
@@ -52,8 +49,12 @@ def compare(report: Report, m: int, n: int, k: int, layouts: list[str]) -> None:
             if problem := reference.gemm(a, b).mismatch(c):
                 raise SystemExit(f"{name} is wrong on {m}x{n}x{k} {layouts}: {problem}")
     times = {name: seconds / repeats for name, seconds in best_times(runs).items()}
-    ours, case = times.pop("mobilegemm"), f"{m}x{n}x{k} {','.join(map(draw.initials, layouts))}"
-    report.record("gemm from C", case, ours, {name: t + CHECKING for name, t in times.items()})
+    case = f"{m}x{n}x{k} {','.join(map(draw.initials, layouts))}"
+    # Each of ours meets the peer that is called as it is: checked every time, or planned once.
+    report.record("mg_sgemm, OpenBLAS", case, times["sgemm"], {"openblas": times["openblas"]})
+    if "libxsmm" in times:
+        for name, group in (("plan", "planned, libxsmm"), ("sgemm", "mg_sgemm, libxsmm")):
+            report.record(group, case, times[name], {"libxsmm": times["libxsmm"]})
 
 
 def gemm_from_c(report: Report) -> None:
