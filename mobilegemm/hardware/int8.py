@@ -52,6 +52,8 @@ class Int8Vector:
     dot: str = "return sum + (vu)a * (vu)b;"
     narrow: str = ""
     """Empty to leave it to the compiler's shuffles."""
+    round_to_bytes: str = ""
+    """Empty where floats must be clamped before they are rounded and narrowed."""
 
     # The rest are for compiled models, over the parameters in `templates/model/bytes.j2`.
     pack_words: str = (
@@ -66,6 +68,13 @@ class Int8Vector:
 
 
 PORTABLE = Int8Vector(rows=2, accumulators=4)
+
+_ROUND_A64 = (
+    "const int16x8_t low = vqmovn_high_s32(vqmovn_s32(vcvtnq_s32_f32(x0)), vcvtnq_s32_f32(x1));\n"
+    "const int16x8_t high = vqmovn_high_s32(vqmovn_s32(vcvtnq_s32_f32(x2)), vcvtnq_s32_f32(x3));\n"
+    "const int16x8_t zeros = vdupq_n_s16((int16_t)zero);\n"
+    "return (vq)vqmovn_high_s16(vqmovn_s16(vqaddq_s16(low, zeros)), vqaddq_s16(high, zeros));"
+)
 
 _INSERT_BYTES = (
     "const int32x4_t low = vsliq_n_s32((int32x4_t)a, (int32x4_t)b, 8);\n"
@@ -109,6 +118,7 @@ NEON_A32 = Int8Vector(
 NEON_A64 = replace(
     NEON_A32,
     accumulators=16,
+    round_to_bytes=_ROUND_A64,
     row_type="int16x8x2_t",
     row="vld2q_dup_s16((const int16_t *)row)",
     madd="const int16x8_t first = vmull_s8(vget_low_s8((int8x16_t)w), "
@@ -122,6 +132,7 @@ NEON_A64 = replace(
 DOT_A64 = Int8Vector(
     rows=8,
     accumulators=16,
+    round_to_bytes=_ROUND_A64,
     phases=1,
     weights="w",
     row="vu_all(mg_load32(row))",
@@ -139,6 +150,7 @@ DOT_A32 = replace(
     DOT_A64,
     rows=4,
     accumulators=8,
+    round_to_bytes="",
     madd_lane="(vu)vdotq_lane_s32((int32x4_t)(sum), (int8x16_t)(w), "
     "(lane) < 2 ? vget_low_s8((int8x16_t)(x)) : vget_high_s8((int8x16_t)(x)), (lane) & 1)",
 )

@@ -1,6 +1,7 @@
 """What every layer shares."""
 
 from collections.abc import Callable, Collection
+from functools import cache
 from typing import ClassVar, NoReturn
 
 from mobilegemm.runtime.forwarder import Forwarder
@@ -10,9 +11,14 @@ from mobilegemm.user_input.arguments import ACTIVATIONS as ACTIVATIONS
 from mobilegemm.user_input.arguments import choice as choice
 
 
+@cache
+def _enumerator(word: str) -> int:
+    return host_api().value(f"MG_{word.upper().replace('-', '_')}")
+
+
 def constant(name: str, value: object, allowed: Collection[str]) -> int:
     """The C enumerator for one of the allowed words, such as MG_RELU for "relu"."""
-    return host_api().value(f"MG_{choice(name, value, allowed).upper().replace('-', '_')}")
+    return _enumerator(choice(name, value, allowed))
 
 
 def wants_opencl(backend: object) -> bool:

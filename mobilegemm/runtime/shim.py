@@ -93,9 +93,14 @@ def load_shim() -> ctypes.PyDLL:
 
 
 @cache
+def _entry(name: str) -> int | None:
+    return address(getattr(load_shim(), name))
+
+
+@cache
 def _definition(name: str, entry: str) -> int:
     """Builtins point to it, and some outlive this module at exit, so it is never freed."""
-    made = _MethodDef(name.encode(), address(getattr(load_shim(), entry)), _FASTCALL_WITH_KEYWORDS)
+    made = _MethodDef(name.encode(), _entry(entry), _FASTCALL_WITH_KEYWORDS)
     python_function("Py_IncRef", None, _OBJECT)(made)
     return ctypes.addressof(made)
 
@@ -124,7 +129,7 @@ def bind(
     With `keywords`, the builtin takes just those and `out`, by name. The operation that `general`
     is given takes them in order.
     """
-    shim, code, defaults = load_shim(), general.__code__, general.__defaults__ or ()
+    code, defaults = general.__code__, general.__defaults__ or ()
     names = code.co_varnames[1 : code.co_argcount]
     if keywords is not None:
         names, defaults = (*keywords, "out"), (None,)
@@ -133,7 +138,7 @@ def bind(
     def builtin(**fields: object) -> Any:
         binding = _Binding(
             session=ctypes.addressof(session),
-            run=address(getattr(shim, f"shim_{operation}")),
+            run=_entry(f"shim_{operation}"),
             handle=handle,
             count=len(names),
             required=required,
@@ -145,9 +150,11 @@ def bind(
         binding.keep = (session, keep)
         return make_builtin(operation, "dispatch", binding)
 
-    unchecked = builtin(positional=len(names))
+    unchecked = None
 
     def trusting(*arguments: object) -> Any:
+        nonlocal unchecked
+        unchecked = unchecked or builtin(positional=len(names))  # most layers never need it
         result = unchecked(*arguments)
         if type(result) is int:
             check(result)

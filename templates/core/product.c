@@ -205,10 +205,16 @@ mg_status mg_product_run(const mg_product *product, const mg_context *context) {
     const size_t share = workers > 1 ? usable / (size_t)workers : usable;
     if (share > STACK_BYTES) p.scratch = mg_align(context->scratch);
     if (!fit_blocks(&p, p.scratch ? (ptrdiff_t)share : STACK_BYTES)) return MG_ERROR_SCRATCH;
-  } else if (workers == 1 && p.matrices == 1 && p.block.columns == shape->n && p.block.depth == shape->k) {
+  }
+  if (workers == 1 && p.matrices == 1 && !packs_b(product) && (p.scratch || !packs_a(product)) &&
+      p.block.rows == shape->m && p.block.columns == shape->n && p.block.depth == shape->k) {
     /* Walking the blocks would be a tenth of a small call. */
-    const mg_block whole = {
-        .rows = {0, shape->m}, .columns = {0, shape->n}, .depth = {0, shape->k}, .schedule = p.schedule};
+    const mg_block whole = {.rows = {0, shape->m},
+                            .columns = {0, shape->n},
+                            .depth = {0, shape->k},
+                            .packed_a = p.scratch,
+                            .schedule = p.schedule};
+    if (packs_a(product)) product->pack_a(product, &whole);
     product->multiply(product, &whole);
     return MG_OK;
   }

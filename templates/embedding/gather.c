@@ -50,8 +50,23 @@ static MG_NOINLINE void gather_repeats(const mg_gather *g, ptrdiff_t first, ptrd
   }
 }
 
-static void gather_range(const void *data, ptrdiff_t first, ptrdiff_t end) {
-  const mg_gather *g = data;
+/* Rows that are one load and one store take less time than a window of their ids would. */
+MG_INLINE void copy_words(const mg_gather *given, ptrdiff_t first, ptrdiff_t end, bool is_int64, size_t size) {
+  const mg_ids ids = {given->ids->data, 0, given->ids->stride, is_int64, 0};
+  const ptrdiff_t rows = given->rows, table_stride = given->table_stride, out_stride = given->out_stride;
+  const char *table = given->table;
+  char *out = given->out;
+  MG_UNROLL(1)
+  for (; first < end; first++)
+    __builtin_memcpy(out + first * out_stride, table + mg_row_of((ptrdiff_t)mg_id_at(&ids, first), rows) * table_stride, size);
+}
+
+MG_INLINE void copy_words_of(const mg_gather *g, ptrdiff_t first, ptrdiff_t end, size_t size) {
+  if (g->ids->is_int64) copy_words(g, first, end, true, size);
+  else copy_words(g, first, end, false, size);
+}
+
+static MG_NOINLINE void gather_windows(const mg_gather *g, ptrdiff_t first, ptrdiff_t end) {
   if (g->inner && g->rows <= FEW_ROWS && 2 * g->rows < end - first && dense_row_size(g)) {
     gather_repeats(g, first, end, dense_row_size(g));
     return;
@@ -65,6 +80,14 @@ static void gather_range(const void *data, ptrdiff_t first, ptrdiff_t end) {
       for (ptrdiff_t index = 0; index < count; index++)
         copy_row(g, g->inner - 1, g->table + rows[index] * g->table_stride, out + index * g->out_stride);
   }
+}
+
+static void gather_range(const void *data, ptrdiff_t first, ptrdiff_t end) {
+  const mg_gather *g = data;
+  if (!g->inner && g->run == 4) copy_words_of(g, first, end, 4);
+  else if (!g->inner && g->run == 8) copy_words_of(g, first, end, 8);
+  else if (!g->inner && g->run == 16) copy_words_of(g, first, end, 16);
+  else gather_windows(g, first, end);
 }
 
 MG_INLINE bool reach(size_t *span, int64_t extent, int64_t stride) {

@@ -65,17 +65,11 @@ mg_status mg_check_offsets(const mg_ids *offsets, ptrdiff_t ids) {
   return MG_OK;
 }
 
-/* The result is in the table even if another thread has changed the id since it was checked. */
-MG_INLINE ptrdiff_t row_of(ptrdiff_t id, ptrdiff_t rows) {
-  if (__builtin_expect((size_t)id < (size_t)rows, true)) return id;
-  return id < 0 && id >= -rows ? id + rows : 0;
-}
-
 ptrdiff_t mg_fill_window(mg_window window, const mg_ids *ids, ptrdiff_t first, ptrdiff_t end, ptrdiff_t rows) {
   const ptrdiff_t known = mg_min(end - first, MG_WINDOW + MG_ROWS_AHEAD), taken = mg_min(known, MG_WINDOW);
   for (int index = 0; index < MG_ROWS_AHEAD; index++) window[taken + index] = 0;
   if (known < FEW || !is_plain(ids, first, known, rows, true, window))
     for (ptrdiff_t index = 0; index < known; index++)
-      window[index] = row_of((ptrdiff_t)mg_id_at(ids, first + index), rows);
+      window[index] = mg_row_of((ptrdiff_t)mg_id_at(ids, first + index), rows);
   return taken;
 }

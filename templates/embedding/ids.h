@@ -9,6 +9,12 @@ MG_INLINE int64_t mg_id_at(const mg_ids *ids, ptrdiff_t index) {
                        : ((const int32_t *)ids->data)[index * ids->stride];
 }
 
+/* The result is in the table even if another thread has changed the id since it was checked. */
+MG_INLINE ptrdiff_t mg_row_of(ptrdiff_t id, ptrdiff_t rows) {
+  if (__builtin_expect((size_t)id < (size_t)rows, true)) return id;
+  return id < 0 && id >= -rows ? id + rows : 0;
+}
+
 /* Checks a list's size and pointer, but not its values. */
 mg_status mg_check_list(const mg_ids *ids);
 

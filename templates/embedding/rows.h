@@ -37,7 +37,7 @@ typedef struct mg_rows_kernels {
   mg_expand_kernel expand[MG_INT8 + 1]; /* by precision */
   mg_sum_kernel sum[MG_INT8 + 1];
   bool (*to_halves)(const float *from, ptrdiff_t count, uint16_t *to); /* false if one overflowed */
-  float (*to_levels)(const float *from, ptrdiff_t count, int8_t *to);  /* returns the row's scale */
+  void (*to_levels)(const float *from, ptrdiff_t rows, ptrdiff_t columns, int8_t *to, float *scales); /* columns > 0 */
 } mg_rows_kernels;
 
 extern const mg_rows_kernels *const mg_rows_by_tier[];

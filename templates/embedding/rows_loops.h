@@ -49,11 +49,6 @@ typedef struct {
 /* Rows of `part` to twice `part` bytes, each as one piece or as two that overlap. */
 MG_INLINE void copy_short(short_rows s, size_t part) {
   const size_t rest = s.size - part;
-  if (!rest && part >= 4 && part <= 16) {
-    MG_UNROLL(2) for (ptrdiff_t index = 0; index < s.count; index++)
-      __builtin_memmove(s.out + index * s.out_stride, s.table + s.rows[index] * s.table_stride, part);
-    return;
-  }
   for (ptrdiff_t index = 0; index < s.count; index++) {
     const char *from = s.table + s.rows[index] * s.table_stride;
     char *to = s.out + index * s.out_stride;

@@ -55,6 +55,8 @@ typedef struct mg_f32_kernels {
    * itself. */
   void (*finish)(const mg_f32_epilogue *epilogue, const float *sums, ptrdiff_t sums_stride, float *c, ptrdiff_t rows,
                  ptrdiff_t columns);
+  /* Only where B is half floats. It returns false if a finite value became infinite. */
+  bool (*to_halves)(const float *from, ptrdiff_t count, uint16_t *to);
 } mg_f32_kernels;
 
 extern const mg_f32_kernels *const mg_f32_by_tier[];

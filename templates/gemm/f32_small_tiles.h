@@ -98,6 +98,14 @@ MG_INLINE mg_status cover(const mg_f32_area *area, const float *a, const float *
   }
 }
 
+/* With four lanes it takes less code, and no branches, to repeat the last float than to skip lanes. */
+MG_INLINE vf load_apart(const float *p, ptrdiff_t stride, ptrdiff_t n) {
+  if (LANES > 4) return vf_gather(p, stride, n);
+  vf x = vf_all(*p);
+  UNROLLED for (int lane = 1; lane < LANES; lane++) x[lane] = p[mg_min(lane, n - 1) * stride];
+  return x;
+}
+
 /* `rows` rows, of which the first `height` are real, by one vector of which `width` lanes are.
  * Even and odd steps have their own sums. */
 MG_INLINE void strided_tile(const mg_f32_area *area, const float *a, const float *b, float *c,
@@ -108,8 +116,9 @@ MG_INLINE void strided_tile(const mg_f32_area *area, const float *a, const float
     a_rows[i] = a + mg_min(i, height - 1) * area->a_row;
     even[i] = odd[i] = vf_all(0);
   }
+  MG_UNROLL(1)
   for (ptrdiff_t l = 0; l < area->depth; l++) {
-    const vf w = vf_gather(b + l * area->b_row, area->b_column, width);
+    const vf w = load_apart(b + l * area->b_row, area->b_column, width);
     UNROLLED for (int i = 0; i < rows; i++) {
       const vf sum = vf_madd(even[i], w, vf_all(a_rows[i][l * area->a_column]));
       even[i] = odd[i];
@@ -120,9 +129,10 @@ MG_INLINE void strided_tile(const mg_f32_area *area, const float *a, const float
   UNROLLED for (int i = 0; i < rows; i++) sums[i] = (even[i] + odd[i]) * vf_all(area->alpha);
   const ptrdiff_t c_row = area->c_row, c_column = area->c_column;
   const float beta = area->beta;
+  MG_UNROLL(1)
   for (ptrdiff_t i = 0; i < mg_min(height, rows); i++) {
     vf x = sums[i];
-    if (beta != 0.0f) x = vf_madd(x, vf_gather(c + i * c_row, c_column, width), vf_all(beta));
+    if (beta != 0.0f) x = vf_madd(x, load_apart(c + i * c_row, c_column, width), vf_all(beta));
     vf_scatter(c + i * c_row, c_column, x, width);
   }
 }

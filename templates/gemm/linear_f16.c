@@ -8,15 +8,18 @@ static mg_linear_layout layout(int tier, ptrdiff_t depth) {
 }
 
 static mg_status pack(mg_linear *layer, const float *weight, const mg_strides *strides, ptrdiff_t depth) {
-  const ptrdiff_t panel = layout(layer->tier, depth).panel;
+  enum { STAGE = 1024 }; /* floats that are packed and then converted */
+  float stage[STAGE] __attribute__((aligned(MG_LINE)));
+  const mg_f16_kernels *kernels = mg_f16_by_tier[layer->tier];
+  const ptrdiff_t panel = layout(layer->tier, depth).panel, most = STAGE >> __builtin_ctz((unsigned)panel);
   mg_half *to = layer->panels;
   for (ptrdiff_t first = 0; first < layer->outputs; first += panel)
-    for (ptrdiff_t l = 0; l < depth; l++)
-      for (ptrdiff_t column = first; column < first + panel; column++) {
-        const float x = column < layer->outputs ? weight[l * strides->row + column * strides->column] : 0;
-        if (!mg_fits_half(x)) return MG_ERROR_VALUE;
-        *to++ = mg_to_half(x);
-      }
+    for (ptrdiff_t l = 0, rows; l < depth; l += rows, to += rows * panel) {
+      rows = mg_min(depth - l, most);
+      kernels->pack(stage, weight + l * strides->row + first * strides->column, strides->row, strides->column, rows,
+                    mg_min(layer->outputs - first, panel), panel);
+      if (!kernels->to_halves(stage, rows * panel, to)) return MG_ERROR_VALUE;
+    }
   return MG_OK;
 }
 

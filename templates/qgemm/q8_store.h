@@ -55,8 +55,10 @@ MG_INLINE rounding rounding_of(const mg_q8_requant *r, uint32_t less) {
                     vu_all((uint32_t)r->zero_point - less)};
 }
 
+MG_INLINE vf times(const uint32_t *sums, vf scale) { return vu_to_float(vu_load(sums)) * scale; }
+
 MG_INLINE vu scaled(const uint32_t *sums, vf scale, const rounding *r) {
-  return vf_round(vf_at_most(vf_at_least(vu_to_float(vu_load(sums)) * scale, r->low), r->high)) + r->zero;
+  return vf_round(vf_at_most(vf_at_least(times(sums, scale), r->low), r->high)) + r->zero;
 }
 
 /* The same for one sum, with any zero point and any type. */
@@ -90,38 +92,62 @@ MG_INLINE void store_few(char *to, vq x, ptrdiff_t n) {
   vq_store_part(to, x, n);
 }
 
+/* Q_BYTES sums as signed bytes. */
+MG_INLINE vq scaled_bytes(const uint32_t *x, const vf scale[4], const rounding *r) {
+#ifdef Q_ROUNDS_TO_BYTES
+  return vq_round_to_bytes(times(x, scale[0]), times(x + LANES, scale[1]), times(x + 2 * LANES, scale[2]),
+                           times(x + 3 * LANES, scale[3]), (int32_t)r->zero[0]);
+#else
+  return vq_narrow(scaled(x, scale[0], r), scaled(x + LANES, scale[1], r), scaled(x + 2 * LANES, scale[2], r),
+                   scaled(x + 3 * LANES, scale[3], r));
+#endif
+}
+
+/* The strip's first columns, which are whole vectors of bytes. `scales` are those columns'. */
+MG_INLINE void store_whole_bytes(const mg_q8_product *p, const float *scales, const mg_i8_strip *strip,
+                                 ptrdiff_t columns, char *c, ptrdiff_t row_stride, const rounding *limits, vq flip) {
+  const vf shared = vf_all(p->requant.scale);
+  const uint32_t *sums = strip->sums;
+  for (ptrdiff_t rows = strip->rows; rows--; sums += MG_I8_STRIP, c += row_stride) {
+    const uint32_t *x = sums;
+    const float *own = scales;
+  MG_UNROLL(1)
+    for (char *to = c; to != c + columns; to += Q_BYTES, x += Q_BYTES) {
+      vf scale[4] = {shared, shared, shared, shared};
+      MG_UNROLL(4)
+      for (int i = 0; scales && i < 4; i++, own += LANES) scale[i] = vf_load(own);
+      vq_store(to, scaled_bytes(x, scale, limits) ^ flip);
+    }
+  }
+}
+
 /* The usual case in one pass: scaled sums to dense bytes. */
 static MG_NOINLINE void store_scaled_bytes(const mg_q8_product *p, const float *scales, const mg_i8_strip *strip,
                                            char *c, ptrdiff_t row_stride) {
   const uint32_t less = excess_of(p->requant.type);
   const rounding limits = rounding_of(&p->requant, less);
   const vq flip = (vq)vu_all(less * 0x01010101);
-  for (ptrdiff_t column = 0; column < strip->columns; column += Q_BYTES) {
-    const ptrdiff_t left = strip->columns - column;
-    const uint32_t *x = strip->sums + column;
-    if (left <= LANES) {
-      const vf scale = scales ? (vf)load_columns(scales, strip, column) : vf_all(p->requant.scale);
-      for (ptrdiff_t row = 0, rows = strip->rows; row < rows; row++) {
-        const vu y = scaled(x + row * MG_I8_STRIP, scale, &limits);
-        store_few(c + row * row_stride + column, vq_narrow(y, y, y, y) ^ flip, left);
-      }
-      return;
+  const ptrdiff_t whole = strip->columns & -Q_BYTES, left = strip->columns - whole;
+  if (whole && scales) store_whole_bytes(p, scales + strip->first_column, strip, whole, c, row_stride, &limits, flip);
+  else if (whole) store_whole_bytes(p, NULL, strip, whole, c, row_stride, &limits, flip);
+  if (!left) return;
+
+  const uint32_t *x = strip->sums + whole;
+  c += whole;
+  if (left <= LANES) {
+    const vf scale = scales ? (vf)load_columns(scales, strip, whole) : vf_all(p->requant.scale);
+    for (ptrdiff_t rows = strip->rows; rows--; x += MG_I8_STRIP, c += row_stride) {
+      const vu y = scaled(x, scale, &limits);
+      store_few(c, vq_narrow(y, y, y, y) ^ flip, left);
     }
-    vf scale[4], edge[4];
-    const float *from = scales ? scales + strip->first_column + column : NULL;
-    if (scales && left < Q_BYTES) {
-  MG_UNROLL(1)
-      for (int i = 0; i < 4; i++) edge[i] = left > i * LANES ? vf_load_first(from + i * LANES, left - i * LANES) : vf_all(0);
-      from = (const float *)edge;
-    }
-    MG_UNROLL(4)
-    for (int i = 0; i < 4; i++) scale[i] = from ? vf_load(from + i * LANES) : vf_all(p->requant.scale);
-    for (ptrdiff_t row = 0, rows = strip->rows; row < rows; row++, x += MG_I8_STRIP) {
-      const vq y = vq_narrow(scaled(x, scale[0], &limits), scaled(x + LANES, scale[1], &limits),
-                             scaled(x + 2 * LANES, scale[2], &limits), scaled(x + 3 * LANES, scale[3], &limits));
-      vq_store_first(c + row * row_stride + column, y ^ flip, left);
-    }
+    return;
   }
+  vf scale[4];
+  MG_UNROLL(1)
+  for (int i = 0; i < 4; i++)
+    scale[i] = scales && left > i * LANES ? (vf)load_columns(scales, strip, whole + i * LANES) : vf_all(p->requant.scale);
+  for (ptrdiff_t rows = strip->rows; rows--; x += MG_I8_STRIP, c += row_stride)
+    vq_store_part(c, scaled_bytes(x, scale, &limits) ^ flip, left);
 }
 
 /* Stores one dense row of values that are within their type. */
@@ -166,7 +192,7 @@ static MG_NOINLINE void requantize(const mg_i8_product *product, const mg_i8_str
   const ptrdiff_t size = mg_size_of(r->type);
   char *c = (char *)product->base.operands.c + strip->c_offset * size;
   if (p->b_zeros) subtract_zeros(p->b_zeros, strip);
-  if (r->kind == MG_REQUANT_SCALE && size == 1 && strides->column == 1 && rounds_in_float(r)) {
+  if (r->kind == MG_REQUANT_SCALE && size == 1 && strides->column == 1 && mg_magnitude(r->zero_point) < 1 << 13) {
     store_scaled_bytes(p, scales, strip, c, strides->row);
     return;
   }

@@ -26,7 +26,7 @@ MG_INLINE bool all_equal(const int32_t *values, ptrdiff_t n) {
   return n == 1;
 }
 
-mg_status mg_qlinear_create(const mg_qlinear_weights *w, const mg_context *context, mg_qlinear **layer) {
+MG_SETUP mg_status mg_qlinear_create(const mg_qlinear_weights *w, const mg_context *context, mg_qlinear **layer) {
   int tier;
   if (!w || !layer) return MG_ERROR_NULL;
   const mg_shape shape = {1, w->outputs, w->inputs, 1, 1};

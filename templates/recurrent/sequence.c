@@ -242,7 +242,7 @@ MG_INLINE bool add_part(size_t *bytes, ptrdiff_t count, ptrdiff_t size) {
 }
 
 /* Lays out one worker's scratch, and returns false if it is too large to address. */
-static bool lay_out(plan *p, ptrdiff_t frames) {
+static MG_NOINLINE bool lay_out(plan *p, ptrdiff_t frames) {
   const mg_stack *stack = p->stack;
   const ptrdiff_t size = sizeof(float);
   size_t bytes = 0, half = 0;

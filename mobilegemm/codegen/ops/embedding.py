@@ -29,7 +29,7 @@ def _kernels(recipe: Recipe, isa: Isa) -> dict[str, object]:
 
 def _add_sources(sources: Sources, recipe: Recipe) -> None:
     sources.add_all("embedding", "rows.h", "rows_convert.h", "rows_loops.h", "ids.h", "gather.h")
-    sources.add("core/half.h")
+    sources.add("core/to_halves.h")
     sources.add_all("embedding", "ids.c", "gather.c", "embedding.c")
 
 

@@ -72,6 +72,7 @@ def _add_sources(sources: Sources, recipe: Recipe) -> None:
     sources.add_all("gemm", *(f"linear_{precision}.c" for precision in precisions))
     if F16.wanted(recipe):
         sources.add("gemm/f16.h")
+        sources.add("core/to_halves.h")
     if I8.wanted(recipe):
         add_byte_sources(sources, recipe)
     if recipe.options.cblas:
