@@ -43,8 +43,8 @@ class Int8Vector:
     row_excess: Excess = Excess()  # noqa: RUF009
     column_excess: Excess = Excess()  # noqa: RUF009
     add_quads: str = (
-        "const vu bits = (vu)x ^ 0x80808080u, pairs = (bits & 0xFF00FF) + (bits >> 8 & 0xFF00FF);\n"
-        "return sum + (pairs & 0xFFFF) + (pairs >> 16) - 512;"
+        "const vs pairs = ((vs)((vus)x << 8) >> 8) + ((vs)x >> 8);\n"
+        "return sum + (vu)((vi)((vu)pairs << 16) >> 16) + (vu)((vi)pairs >> 16);"
     )
     dot_parts: int = 4
     """The vectors that one of bytes becomes, where both operands run along K."""

@@ -115,8 +115,7 @@ mg_status mg_embedding_convert(const float *from, ptrdiff_t rows, ptrdiff_t colu
   const mg_rows_kernels *kernels = mg_rows_by_tier[tier];
   const bool finite = precision == MG_INT8 || kernels->to_halves(from, rows * columns, to);
   if (precision == MG_INT8 && columns) kernels->to_levels(from, rows, columns, to, scales);
-  MG_UNROLL(1)
-  for (ptrdiff_t row = 0; precision == MG_INT8 && !columns && row < rows; row++) scales[row] = __FLT_MIN__;
+  else if (precision == MG_INT8) MG_UNROLL(1) for (ptrdiff_t row = 0; row < rows; row++) scales[row] = __FLT_MIN__;
   if (fits) *fits = finite;
   return MG_OK;
 }

@@ -53,19 +53,17 @@ MG_INLINE void dot_step(vu *sums, vu *totals, const dots *d, const char *const *
                         ptrdiff_t l, ptrdiff_t at, vq fresh) {
   MG_UNROLL(4)
   for (int row = 0; row < 4 / width; row++) {
+    /* Four parts of a column are read again for each row, since they would crowd out the sums. */
+    if (Q_DOT_PARTS == 4) __asm__ volatile("" : : : "memory");
     const vq x = load_signed(rows[row], d->strides.column, l, d->depth, d->flip, whole);
-    totals[row] = vq_add_quads(totals[row], x & fresh);
+    totals[row] = vu_finished(vq_add_quads(totals[row], x & fresh));
     MG_UNROLL(4)
     for (int part = 0; part < Q_DOT_PARTS; part++) {
       MG_UNROLL(4)
       for (int column = 0; column < width; column++)
-        sums[row * width + column] = vq_dot(sums[row * width + column], vq_dot_part(x, part),
-                                            vq_load(d->b[column] + at + part * Q_BYTES));
+        sums[row * width + column] = vu_finished(vq_dot(sums[row * width + column], vq_dot_part(x, part),
+                                            vq_load(d->b[column] + at + part * Q_BYTES)));
     }
-#if defined(__arm__) && defined(__ARM_NEON)
-    /* One row at a time, or the products in flight would take the sums' registers. */
-    __asm__ volatile("" : "+w"(totals[row]), "+w"(sums[row * width]));
-#endif
   }
 }
 

@@ -115,7 +115,8 @@ MG_INLINE void store_whole_bytes(const mg_q8_product *p, const float *scales, co
     for (char *to = c; to != c + columns; to += Q_BYTES, x += Q_BYTES) {
       vf scale[4] = {shared, shared, shared, shared};
       MG_UNROLL(4)
-      for (int i = 0; scales && i < 4; i++, own += LANES) scale[i] = vf_load(own);
+      for (int i = 0; i < 4; i++)
+        if (scales) scale[i] = vf_load(own), own += LANES;
       vq_store(to, scaled_bytes(x, scale, limits) ^ flip);
     }
   }

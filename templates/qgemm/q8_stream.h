@@ -2,35 +2,49 @@
  * rows stream past in place. Each tier compiles this after q8_pack.h and q8_store.h. */
 
 enum {
-  STREAM_COLUMNS = 1024, /* whose sums stay in the first-level cache */
-  STREAM_ROWS = 8        /* that are added to them at a time, in two steps */
+  STREAM_COLUMNS = 1024,                                  /* whose sums stay in the first-level cache */
+  STREAM_STEPS = Q_DOT_PARTS == 1 || LANES == 16 ? 2 : 1, /* that are added to them at a time, as the registers allow */
+  STREAM_ROWS = 4 * STREAM_STEPS
 };
 
 typedef struct {
   const char *rows[STREAM_ROWS];
-  vq factors[2][Q_DOT_PARTS]; /* each step's values of A, in every lane */
+  vq factors[STREAM_STEPS][Q_DOT_PARTS]; /* each step's values of A, in every lane */
   uint32_t flip, a_zero;
 } stream;
 
+/* A tier that widens its bytes has room to take the zero point off each. The others take it off the sums. */
+MG_INLINE vq factor_of(vq x, int part, uint32_t a_zero) {
+  x = vq_dot_part(vq_arrange(x), part);
+  if (Q_DOT_PARTS == 4) return (vq)((vu)x - a_zero);
+  return Q_DOT_PARTS == 2 ? (vq)((vus)x - (uint16_t)a_zero) : x;
+}
+
 /* Adds to the sums of Q_BYTES columns. */
-MG_INLINE void add_rows(uint32_t *to, const stream *s, ptrdiff_t column) {
-  vq x[2][4];
+MG_INLINE void add_rows(uint32_t *to, const stream *s) {
+  vq x[STREAM_STEPS][4];
   MG_UNROLL(2)
-  for (int step = 0; step < 2; step++) {
+  for (int step = 0; step < STREAM_STEPS; step++) {
     MG_UNROLL(4)
-    for (int i = 0; i < 4; i++) x[step][i] = vq_load(s->rows[4 * step + i] + column) ^ (vq)vu_all(s->flip);
+    for (int i = 0; i < 4; i++) x[step][i] = vq_load(s->rows[4 * step + i]) ^ (vq)vu_all(s->flip);
     vq_interleave(x[step]);
   }
   MG_UNROLL(4)
   for (int i = 0; i < 4; i++) {
-    vu sum = vu_load(to + i * LANES);
+    vu total = vu_all(0);
     MG_UNROLL(2)
-    for (int step = 0; step < 2; step++) {
+    for (int step = 0; step < STREAM_STEPS; step++) total = vq_add_quads(total, x[step][i]);
+    vu sum = vu_finished(vu_load(to + i * LANES) - (Q_DOT_PARTS == 1 ? s->a_zero : 0) * total);
+    MG_UNROLL(2)
+    for (int step = 0; step < STREAM_STEPS; step++) {
       MG_UNROLL(4)
-      for (int part = 0; part < Q_DOT_PARTS; part++)
-        sum = vq_dot(sum, vq_dot_part(vq_arrange(x[step][i]), part), s->factors[step][part]);
+      for (int part = 0; part < Q_DOT_PARTS; part++) {
+        /* SSE2 multiplies words by way of a shuffled copy, which mustn't be kept for each factor. */
+        const vq factor = Q_DOT_PARTS == 4 ? (vq)vu_finished((vu)s->factors[step][part]) : s->factors[step][part];
+        sum = vu_finished(vq_dot(sum, vq_dot_part(vq_arrange(x[step][i]), part), factor));
+      }
     }
-    vu_store(to + i * LANES, sum - s->a_zero * vq_add_quads(vq_add_quads(vu_all(0), x[0][i]), x[1][i]));
+    vu_store(to + i * LANES, sum);
   }
 }
 
@@ -61,16 +75,22 @@ static void multiply_stream(const mg_product *product, const mg_block *block) {
       const ptrdiff_t count = mg_min(depth - l, STREAM_ROWS);
       const uint64_t word = (gather_word(a + l * a_stride, a_stride, count) ^ a_flips) & UINT64_MAX >> 8 * (8 - count);
       MG_UNROLL(2)
-      for (int step = 0; step < 2; step++) {
+      for (int step = 0; step < STREAM_STEPS; step++) {
         const vq x = (vq)vu_all((uint32_t)(word >> 32 * step));
         total = vq_add_quads(total, x);
         MG_UNROLL(4)
-        for (int part = 0; part < Q_DOT_PARTS; part++) s.factors[step][part] = vq_dot_part(vq_arrange(x), part);
+        for (int part = 0; part < Q_DOT_PARTS; part++) s.factors[step][part] = factor_of(x, part, s.a_zero);
       }
       MG_UNROLL(8)
-      for (int row = 0; row < STREAM_ROWS; row++) s.rows[row] = row < count ? b + (l + row) * b_stride : blank + Q_BYTES;
+      for (int row = 0; row < STREAM_ROWS; row++)
+        s.rows[row] = (row < count ? b + (l + row) * b_stride : blank + Q_BYTES) + mg_min(last, 0);
+      uint32_t *to = sums;
       MG_UNROLL(1)
-      for (ptrdiff_t at = 0; at < columns; at += Q_BYTES) add_rows(mg_settled(sums + at), &s, mg_min(at, last));
+      for (ptrdiff_t left = last; left > -Q_BYTES; left -= Q_BYTES, to = mg_settled(to + Q_BYTES)) {
+        add_rows(to, &s);
+        MG_UNROLL(8)
+        for (int row = 0; row < STREAM_ROWS; row++) s.rows[row] = mg_settled(s.rows[row] + mg_max(mg_min(left, Q_BYTES), 0));
+      }
     }
 
     const mg_i8_row info = {.total = total[0]};

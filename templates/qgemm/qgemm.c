@@ -66,7 +66,8 @@ mg_status mg_qgemm(const mg_shape *shape, const mg_quantization *quantization, c
   }
   mg_q8_prepare(&p, &q, q.a_type);
   p.bytes.terms = NULL;
-  if (streams(base->tier, o->shape.m, o->shape.n, o->b_strides.column)) {
+  /* Some tiers take A's zero point off in 16 bits there. */
+  if (streams(base->tier, o->shape.m, o->shape.n, o->b_strides.column) && mg_magnitude(q.a_zero) < 1 << 14) {
     base->pack_a = NULL;
     base->multiply = mg_q8_by_tier[base->tier]->multiply_stream;
     base->b_size = 0; /* no block of it is read twice, so none need fit the cache */

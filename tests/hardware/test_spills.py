@@ -17,18 +17,6 @@ TARGETS = [*ARM, "x86", "linux-x86_64"]
 TILE = r"\w+_(?:gemm|dot)_\d+x\d+"
 PACKING = ("pack_", "quantize_")
 """These take the ends of rows through buffers on the stack."""
-CROWDED = {
-    "armeabi-v7a": {("q8_neon", "multiply_stream"): 4, ("q8_neon_dot", "multiply_stream"): 2},
-    "arm64-v8a": {},
-    "linux-x86_64": {
-        ("q8_avx2", "multiply_stream"): 6,
-        ("q8_portable", "multiply_stream"): 63,
-        ("q8_portable", "sum_rows"): 20,
-        ("q8_sse4", "multiply_stream"): 10,
-        ("q8_sse4", "sum_rows"): 3,
-    },
-}
-"""The stack accesses of the loops that have more live values than 16 registers can hold."""
 
 
 def spilling(loops):
@@ -52,13 +40,12 @@ def test_every_tile_of_every_tier_keeps_its_vectors_in_registers(loops, target):
     assert spilling(tiles) == []
 
 
-@pytest.mark.parametrize("target", CROWDED)
+@pytest.mark.parametrize("target", [*ARM, "linux-x86_64"])
 def test_no_other_straight_loop_spills(loops, target):
     straight = [x for x in loops(target) if x.straight and not x.function.startswith(PACKING)]
-    expected = {"gru_small", "lstm_small", "multiply", "multiply_stream"}
+    expected = {"gru_small", "lstm_small", "f32_small_2x8", "multiply_stream"}
     assert expected <= {loop.function for loop in straight}
-    allowed = CROWDED[target]
-    assert spilling(x for x in straight if x.spills > allowed.get((x.unit, x.function), 0)) == []
+    assert spilling(straight) == []
 
 
 def test_arm64_has_registers_for_the_activations_too(loops):

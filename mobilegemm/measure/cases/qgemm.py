@@ -257,6 +257,8 @@ def _one_row_checks(lanes: int) -> Iterator[Case]:
         yield QGemm(n, 1, k, "transposed", c="padded", **form).case()
         form |= {"per_column": True, "bias": True, "requant": "scale", "c_type": "int8"}
         yield QGemm(1, n, k, "spaced+reversed", "padded", "spaced", **form).case()
+    for a_zero in (16383, -16383, 40000):  # with the last, B is packed after all
+        yield QGemm(1, 8 * lanes, 9, values="extreme", a_zero=a_zero).case()
     yield QGemm(1, 513, 1100, a_zero=3, b_zero=4, bias=True).case(threads=3)
 
 
