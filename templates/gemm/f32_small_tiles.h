@@ -64,7 +64,7 @@ MG_INLINE void dense_tile(const mg_f32_area *area, const float *a, const float *
     UNROLLED for (int chain = 1; chain < form.chains; chain++) UNROLLED for (int i = 0; i < form.rows; i++) UNROLLED for (int j = 0; j < form.vectors; j++) sums[chain][i][j] = vf_all(0);
     MG_UNROLL(1)
     for (; left > form.chains; left -= form.chains)
-      UNROLLED for (int chain = 0; chain < form.chains; chain++, at += a_column, b += b_row) {
+      UNROLLED for (int chain = 0; chain < form.chains; chain++, at += a_column, b = mg_settled(b + b_row)) {
         add_step(sums[chain], form, a_rows, at, b, width);
       }
     UNROLLED for (int chain = 1; chain < form.chains; chain++) {
@@ -74,7 +74,7 @@ MG_INLINE void dense_tile(const mg_f32_area *area, const float *a, const float *
   MG_UNROLL(1)
   do {
     add_step(sums[0], form, a_rows, at, b, width);
-    at += a_column, b += b_row;
+    at += a_column, b = mg_settled(b + b_row);
   } while (--left);
   store_sums(area, sums[0], form, c, width);
 }
@@ -98,41 +98,34 @@ MG_INLINE mg_status cover(const mg_f32_area *area, const float *a, const float *
   }
 }
 
-/* With four lanes it takes less code, and no branches, to repeat the last float than to skip lanes. */
-MG_INLINE vf load_apart(const float *p, ptrdiff_t stride, ptrdiff_t n) {
-  if (LANES > 4) return vf_gather(p, stride, n);
-  vf x = vf_all(*p);
-  UNROLLED for (int lane = 1; lane < LANES; lane++) x[lane] = p[mg_min(lane, n - 1) * stride];
-  return x;
-}
-
-/* `rows` rows, of which the first `height` are real, by one vector of which `width` lanes are.
- * Even and odd steps have their own sums. */
-MG_INLINE void strided_tile(const mg_f32_area *area, const float *a, const float *b, float *c,
-                            const int rows, ptrdiff_t height, ptrdiff_t width) {
-  const float *a_rows[MG_F32_STRIDED_ROWS];
-  vf even[MG_F32_STRIDED_ROWS], odd[MG_F32_STRIDED_ROWS];
-  UNROLLED for (int i = 0; i < rows; i++) {
-    a_rows[i] = a + mg_min(i, height - 1) * area->a_row;
-    even[i] = odd[i] = vf_all(0);
-  }
+/* `rows` rows, of which the first `height` are real, by one vector of which `width` lanes are. The
+ * rest repeat the last, and so do the lanes of B where there are four: that takes no branches. */
+MG_INLINE void strided_tile(const mg_f32_area *area, const float *a, const float *b, float *c, const int rows,
+                            ptrdiff_t height, ptrdiff_t width) {
+  enum { POINTERS = LANES > 4 ? 1 : LANES };
+  const ptrdiff_t a_column = area->a_column, b_row = area->b_row, b_column = area->b_column;
+  const float *a_rows[MG_F32_STRIDED_ROWS], *b_lanes[POINTERS];
+  vf sums[MG_F32_STRIDED_ROWS];
+  UNROLLED for (int i = 0; i < rows; i++) a_rows[i] = a + mg_min(i, height - 1) * area->a_row, sums[i] = vf_all(0);
+  UNROLLED for (int lane = 0; lane < POINTERS; lane++) b_lanes[lane] = b + mg_min(lane, width - 1) * b_column;
   MG_UNROLL(1)
-  for (ptrdiff_t l = 0; l < area->depth; l++) {
-    const vf w = load_apart(b + l * area->b_row, area->b_column, width);
+  for (ptrdiff_t left = area->depth; left; left--) {
+    vf w = POINTERS > 1 ? vf_all(*b_lanes[0]) : vf_gather(b_lanes[0], b_column, width);
+    UNROLLED for (int lane = 1; lane < POINTERS; lane++) w[lane] = *b_lanes[lane];
+    UNROLLED for (int lane = 0; lane < POINTERS; lane++) b_lanes[lane] = mg_settled(b_lanes[lane] + b_row);
     UNROLLED for (int i = 0; i < rows; i++) {
-      const vf sum = vf_madd(even[i], w, vf_all(a_rows[i][l * area->a_column]));
-      even[i] = odd[i];
-      odd[i] = sum;
+      sums[i] = vf_madd(sums[i], w, vf_all(*a_rows[i]));
+      a_rows[i] = mg_settled(a_rows[i] + a_column);
     }
   }
-  vf sums[MG_F32_STRIDED_ROWS];
-  UNROLLED for (int i = 0; i < rows; i++) sums[i] = (even[i] + odd[i]) * vf_all(area->alpha);
+  vf scaled[MG_F32_STRIDED_ROWS];
+  UNROLLED for (int i = 0; i < rows; i++) scaled[i] = sums[i] * vf_all(area->alpha);
   const ptrdiff_t c_row = area->c_row, c_column = area->c_column;
   const float beta = area->beta;
   MG_UNROLL(1)
   for (ptrdiff_t i = 0; i < mg_min(height, rows); i++) {
-    vf x = sums[i];
-    if (beta != 0.0f) x = vf_madd(x, load_apart(c + i * c_row, c_column, width), vf_all(beta));
+    vf x = scaled[i];
+    if (beta != 0.0f) x = vf_madd(x, vf_gather(c + i * c_row, c_column, width), vf_all(beta));
     vf_scatter(c + i * c_row, c_column, x, width);
   }
 }

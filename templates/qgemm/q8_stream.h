@@ -28,6 +28,8 @@ MG_INLINE void add_rows(uint32_t *to, const stream *s) {
     MG_UNROLL(4)
     for (int i = 0; i < 4; i++) x[step][i] = vq_load(s->rows[4 * step + i]) ^ (vq)vu_all(s->flip);
     vq_interleave(x[step]);
+    MG_UNROLL(4)
+    for (int i = 0; i < 4; i++) x[step][i] = (vq)vu_finished((vu)x[step][i]);
   }
   MG_UNROLL(4)
   for (int i = 0; i < 4; i++) {
