@@ -64,7 +64,7 @@ MG_INLINE int select_core(const mg_context *context, bool ask) {
   return context->core ? find_core(context->core) : ask ? mg_current_core() : mg_usual_core();
 }
 
-mg_schedule mg_schedule_here(const mg_context *context, int tier, float work) {
+MG_NOINLINE mg_schedule mg_schedule_here(const mg_context *context, int tier, float work) {
   const int core = select_core(context, work >= WORTH_ASKING);
   mg_schedule schedule = mg_schedules[mg_tiers[tier].schedules[core]];
   if (context->blocking.rows) schedule.blocking.rows = context->blocking.rows;

@@ -61,13 +61,14 @@ static MG_NOINLINE route best_route(int tier, const mg_operands *o) {
   const float pack_b = pack_cost(k, n, b->row, b->column, lanes);
   route best = {STRIDED, strided_cost(o, lanes)};
 
-  if (c->column == 1 && (n <= 4 * lanes || (float)n * depth <= SMALL_FLOATS)) {
-    const float small = mg_f32_small_by_tier[tier]->cost(m, n, k) + (b->column == 1 ? 0 : pack_b + DRIVER_COST);
+  if ((c->column == 1 || outputs <= MG_F32_BUFFER) && (n <= 4 * lanes || (float)n * depth <= SMALL_FLOATS)) {
+    const float small = mg_f32_small_by_tier[tier]->cost(m, n, k) + (b->column == 1 ? 0 : pack_b) +
+                        (c->column == 1 ? 0 : 3 * outputs) + (has_dense_rows(o) ? 0 : DRIVER_COST);
     if (small < best.cost) best = (route){SMALL, small};
   }
 
   /* Each pass over K after the first gathers and scatters such a C again. Packing A makes more of them. */
-  const float later_passes = outputs * (float)((k - 1) / (a->column == 1 ? 512 : 128)) * 8;
+  const float later_passes = outputs * (float)((k - 1) >> (a->column == 1 ? 9 : 7)) * 8;
   const float both = DRIVER_COST + (a->column == 1 ? 0 : pack_cost(m, k, a->row, a->column, lanes)) +
                      (c->column == 1 ? 0 : outputs * (c->row == 1 && m >= 4 ? 1 : 1.5f) + later_passes);
   const bool ragged = n & (kernels->narrowest - 1);
@@ -163,6 +164,7 @@ MG_INLINE void choose_small_kernels(mg_f32_areas *areas, int tier) {
 static void multiply_small(const mg_product *product, const mg_block *block) {
   const mg_operands *o = &product->operands;
   const mg_f32_area *area = &((const mg_gemm_plan *)product)->small.whole;
+  const bool buffers = area->c_column != o->c_strides.column;
   mg_f32_areas part;
   if (block->rows.count != area->rows || block->columns.count != area->columns || block->depth.count != area->depth) {
     part.whole = *area;
@@ -170,12 +172,19 @@ static void multiply_small(const mg_product *product, const mg_block *block) {
     part.whole.columns = block->columns.count;
     part.whole.depth = block->depth.count;
     if (product->pack_b) part.whole.b_row = packed_width(product, block->columns.count);
-    if (block->depth.start) part.whole.beta = 1.0f;
+    if (block->depth.start && !buffers) part.whole.beta = 1.0f;
     choose_small_kernels(&part, product->tier);
     area = &part.whole;
   }
-  area->run(area, (const float *)o->a + block->a_offset,
-            product->pack_b ? block->packed_b : (const float *)o->b + block->b_offset, (float *)o->c + block->c_offset);
+  const float *a = (const float *)o->a + block->a_offset;
+  const float *b = product->pack_b ? block->packed_b : (const float *)o->b + block->b_offset;
+  float *c = (float *)o->c + block->c_offset, sums[MG_F32_BUFFER + MG_F32_WIDEST];
+  area->run(area, a, b, buffers ? sums : c);
+  if (!buffers) return;
+  const mg_f32_product *p = (const mg_f32_product *)product;
+  const mg_f32_epilogue epilogue = {o->c_strides.row, o->c_strides.column, p->alpha,
+                                    block->depth.start ? 1.0f : p->beta, MG_IDENTITY};
+  p->kernels->finish(&epilogue, sums, area->c_row, c, area->rows, area->columns);
 }
 
 /* ---- Planning ---- */
@@ -184,39 +193,33 @@ MG_INLINE void choose_steps(mg_gemm_plan *plan, method by, float alpha, float be
   mg_f32_product *p = &plan->product;
   const mg_operands *o = &p->base.operands;
   const mg_shape *shape = &o->shape;
-  if (by == SMALL || by == STRIDED) {
-    const bool packs = by == SMALL && o->b_strides.column != 1;
+  const bool small = by == SMALL || by == STRIDED, packs = by == SMALL && o->b_strides.column != 1;
+  if (small) {
     mg_f32_area *whole = &plan->small.whole;
-    *whole = (mg_f32_area){NULL,
-                           shape->m,
-                           shape->n,
-                           shape->k,
-                           o->a_strides.row,
-                           o->a_strides.column,
-                           o->b_strides.row,
-                           o->b_strides.column,
-                           o->c_strides.row,
-                           o->c_strides.column,
-                           alpha,
-                           beta,
-                           false};
+    whole->rows = shape->m, whole->columns = shape->n, whole->depth = shape->k;
+    whole->a_row = o->a_strides.row, whole->a_column = o->a_strides.column;
+    whole->b_row = o->b_strides.row, whole->b_column = o->b_strides.column;
+    whole->c_row = o->c_strides.row, whole->c_column = o->c_strides.column;
+    whole->alpha = alpha, whole->beta = beta;
+    /* The dense kernels get a copy of a B whose rows aren't dense, and a buffer for such a C. */
+    const bool buffers = by == SMALL && whole->c_column != 1;
     if (packs) whole->b_row = mg_round_up(shape->n, mg_f32_by_tier[p->base.tier]->lanes), whole->b_column = 1;
+    if (buffers) whole->c_row = shape->n, whole->c_column = 1, whole->alpha = 1.0f, whole->beta = 0.0f;
     choose_small_kernels(&plan->small, p->base.tier);
-    if (!packs && (shape->batches | shape->planes) == 1 &&
+    if (!packs && !buffers && (shape->batches | shape->planes) == 1 &&
         (float)(shape->m * shape->n) * (float)shape->k < UNSHARED_WORK) {
       plan->alone = whole->run;
       return;
     }
-    mg_f32_prepare(p);
-    p->base.pack_a = NULL;
-    p->base.pack_b = packs ? pack_small_b : NULL;
-    p->base.multiply = multiply_small;
-    return;
   }
   mg_f32_prepare(p);
   p->alpha = alpha;
   p->beta = beta;
-  if (by == DOTS) {
+  if (small) {
+    p->base.pack_a = NULL;
+    p->base.pack_b = packs ? pack_small_b : NULL;
+    p->base.multiply = multiply_small;
+  } else if (by == DOTS) {
     p->base.multiply = mg_f32_multiply_dots;
     p->base.depth_limit = MG_F32_DOT_DEPTH;
   } else if (!loadable(p->kernels, shape->n, o->b_strides.column) || !reads_in_place(&p->base)) {

@@ -19,7 +19,7 @@ typedef struct {
 } interval;
 
 /* The sums that k products can reach, or something wider than any int32 if that is so. */
-static interval reach(mg_integer a_type, int32_t a_zero, mg_integer b_type, int32_t b_zero, ptrdiff_t k) {
+static MG_NOINLINE interval reach(mg_integer a_type, int32_t a_zero, mg_integer b_type, int32_t b_zero, ptrdiff_t k) {
   const int64_t limit = 1ll << 33, depth = mg_min(k, 1 << 20);
   interval range = {limit, -limit};
   for (int corner = 0; corner < 4; corner++) {

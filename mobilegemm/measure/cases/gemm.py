@@ -214,6 +214,10 @@ def _planned_checks(recipe: Recipe, isa: Isa) -> Iterator[Case]:
     yield Gemm(9, 53, 40, "transposed", beta=2, a_batch=(2,), b_batch=(2,)).case(
         "f32_small", blocking=_SMALL_BLOCKS
     )
+    for blocking in ({}, _SMALL_BLOCKS):  # sums that go through a buffer
+        yield Gemm(2, 23, 300, "spaced", c="spaced", alpha=0.7, beta=2).case(
+            "f32_small", blocking=blocking
+        )
     yield Gemm(900, 19, 40, "transposed", planned=True).case("f32_small", threads=2)
     for a, b in itertools.product(("dense", "transposed"), repeat=2):
         yield Gemm(3, 2, 3, a, b, b, planned=True).case()

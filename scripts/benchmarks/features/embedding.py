@@ -99,7 +99,7 @@ def sweep(report: Report) -> None:
 
 def packing(report: Report) -> None:
     torch.set_num_threads(1)
-    for rows, columns in ((29, 256), (10000, 64), (5000, 300)):
+    for rows, columns in ((29, 256), (10000, 64), (5000, 300), (30000, 256)):
         compare_packing(report, rows, columns, "dense")
 
 
