@@ -13,6 +13,7 @@ static bool to_halves(const float *from, ptrdiff_t count, uint16_t *to) {
   vi top = {0};
   MG_UNROLL(2)
   for (; count >= LANES; count -= LANES, from += LANES, to += LANES) {
+    __builtin_prefetch(from + 512);
     const vf x = vf_load(from);
     top = vi_larger(top, (vi)((vu)magnitude_bits(x) + RAISED));
     vf_store_half(to, x);

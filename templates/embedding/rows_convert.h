@@ -21,7 +21,10 @@ MG_INLINE int32_t largest_bits(const float *row, ptrdiff_t columns) {
 MG_INLINE void store_levels(int8_t *to, const float *row, ptrdiff_t columns, float inverse) {
   const ptrdiff_t last = mg_max(columns - LANES, 0);
   MG_UNROLL(1)
-  for (ptrdiff_t at = 0; at < last; at += LANES) *(narrow_levels *)(to + at) = levels_of(vf_load(row + at), inverse);
+  for (ptrdiff_t at = 0; at < last; at += LANES) {
+    __builtin_prefetch(row + LANES * columns + at); /* for the next rows' first pass */
+    *(narrow_levels *)(to + at) = levels_of(vf_load(row + at), inverse);
+  }
   const narrow_levels end = levels_of(vf_load_first(row + last, columns), inverse);
   if (columns >= LANES) *(narrow_levels *)(to + last) = end;
   else __builtin_memcpy(to, &end, (size_t)columns);
