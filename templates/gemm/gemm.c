@@ -52,7 +52,7 @@ MG_INLINE float strided_cost(const mg_operands *o, ptrdiff_t lanes) {
 
 MG_INLINE bool has_dense_rows(const mg_operands *o) { return o->b_strides.column == 1 && o->c_strides.column == 1; }
 
-/* The constants are fitted to timings of every route on drawn products. */
+/* Most constants are fitted to timings of every route on drawn products. */
 static MG_NOINLINE route best_route(int tier, const mg_operands *o) {
   const mg_f32_kernels *kernels = mg_f32_by_tier[tier];
   const ptrdiff_t m = o->shape.m, n = o->shape.n, k = o->shape.k, lanes = kernels->lanes;
@@ -81,7 +81,7 @@ static MG_NOINLINE route best_route(int tier, const mg_operands *o) {
   if (b->row == 1 && k >= lanes) {
     /* Each dot product ends in a sum across lanes, and its tile loads more than an ordinary one. */
     const float along = (float)mg_round_up(k, lanes) * per_lane;
-    const float dots = both + rows * ((float)mg_round_up(n, 4) * (along * 0.9f + 5) + 30);
+    const float dots = both + rows * ((float)mg_round_up(n, 4) * (along * 1.03f + 4.5f) + 25);
     if (dots < best.cost) best = (route){DOTS, dots};
   }
   return best;

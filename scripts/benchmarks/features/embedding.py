@@ -40,7 +40,7 @@ def compare_lookup(
     report.compare("lookup", case, expected, ours, peers)
     # To check its ids, take writes to a copy of out. With "clip" it does neither.
     peers["take.clip"] = Contender(lambda: take(ids, 0, out, "clip"))
-    report.compare("lookup, out=", case, expected, Contender(lambda: table(ids, out=out)), peers)
+    report.compare("lookup, out=", case, expected, Contender(lambda: table(ids, out)), peers)
 
 
 def lookup(report: Report) -> None:
