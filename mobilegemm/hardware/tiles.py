@@ -137,15 +137,16 @@ def dot_tiles(vector: FloatVector) -> list[Sums]:
 
 
 def small_tiles(vector: FloatVector) -> list[Tile]:
-    """The kernels for small products, from a part of a vector up, in every height for each width.
+    """The kernels for small products, from a part of a vector up, by width and then by height.
 
     The tiers of four lanes are the phones', where few bytes count for more than a tall tile.
+    They leave a few rows of a part of a vector to the kernel that takes any strides.
     """
     tiles, wide = [], vector.lanes > 4
     for whole in range(5 if vector.accumulators >= 24 else 3):
         vectors, width = max(whole, 1), whole * vector.lanes
         tallest = 8 if wide and vectors == 1 else min(vector.rows, 6 if wide else 4)
-        for rows in range(1, tallest + 1):
+        for rows in range(1, tallest + 1) if wide or whole else (1, tallest):
             chains = _chains(rows * vectors, vector, most=4 if wide else 2 if rows == 1 else 1)
             tiles.append(Tile(f"f32_small_{rows}x{width or 'part'}", rows, chains, vectors, width))
     return tiles
