@@ -52,7 +52,7 @@ def build(targets: list[Target], output: Path, options: Options) -> None:
 
     if options.aar:
         check_targets(targets)
-    builds = [build(Recipe(target, options), track) for target in targets]
+    builds = [build(Recipe(target, options), track).without_weights() for target in targets]
     written = write_builds(output, builds)
     for path in written.files:
         click.echo(f"{output / path}  {(output / path).stat().st_size / 1024:.1f} KB")

@@ -1,7 +1,7 @@
 """Building a recipe's library, and the programs around it."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mobilegemm.codegen.elementwise import elementwise_sources
@@ -29,6 +29,10 @@ class Build:
     sources: Sources
     objects: list[Path]
     linker: Linker
+
+    def without_weights(self) -> "Build":
+        """Its objects hold them, so a command with several targets need not keep a copy of each."""
+        return replace(self, sources=replace(self.sources, blobs={}))
 
     def shared_library(self, strip: bool = True) -> Path:
         return self.linker.shared_library(self.recipe.options.name, self.objects, strip)

@@ -29,9 +29,9 @@ _LATEST: list[tuple[Recipe, ModelCode]] = []
 
 def model_code(recipe: Recipe) -> ModelCode:
     """The latest is kept, since each tier's file asks for it in turn."""
-    for known, code in _LATEST[:]:
-        if known is recipe:
-            return code
+    if kept := [code for known, code in _LATEST[:] if known is recipe]:
+        return kept[0]
+    _LATEST.clear()  # so that two targets' weights are never in memory together
     models, weights = list(map(read_model, recipe.options.models)), WeightsFile()
     providers = MODEL.providers(recipe)
     # The widest vectors go first, so that the constants that tiers share are aligned for them all.
