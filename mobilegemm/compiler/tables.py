@@ -4,10 +4,12 @@ Shapes of tensors with run-time sizes are ordinary small tensors, which the call
 a Reshape or a Slice needs them at build time, so each element's value is also kept as a table.
 """
 
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from mobilegemm.compiler.affine import Affine, Loop
 from mobilegemm.compiler.expression import Buffer, Expr, walk
 from mobilegemm.compiler.functions import FUNCTIONS
 from mobilegemm.compiler.graph import Nest
@@ -15,6 +17,11 @@ from mobilegemm.compiler.interpret import points
 from mobilegemm.compiler.sizes import highest, require_few, table_of
 
 _MOST_TERMS = 64
+
+
+def _at_each_point(nest: Nest, loops: Sequence[Loop]) -> Iterator[Nest]:
+    for point in points(loops, {}):
+        yield nest.substituted({loop: Affine(count) for loop, count in point.items()})
 
 
 class Tables:
@@ -49,7 +56,7 @@ class Tables:
     def _total(self, nest: Nest) -> Any:
         if not nest.fold:
             return None
-        folds = (nest.substituted(point).fold for point in points(nest.fold.loops))
+        folds = (each.fold for each in _at_each_point(nest, nest.fold.loops))
         terms = np.broadcast_arrays(*(self._value(fold.term) for fold in folds if fold))
         combine: Any = FUNCTIONS[nest.fold.combiner].meaning
         return combine.reduce(terms)
@@ -66,7 +73,7 @@ class Tables:
             return False
         try:
             with np.errstate(all="ignore"):
-                each = (nest.substituted(point) for point in points(nest.loops))
+                each = _at_each_point(nest, nest.loops)
                 found = {
                     highest(x.out.at.offset): self._value(x.value, self._total(x)) for x in each
                 }
