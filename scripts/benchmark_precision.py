@@ -1,6 +1,6 @@
 """Measures what lower precision gains and loses.
 
-python scripts/benchmark_precision.py files FOLDER [NAME ...]
+python scripts/benchmark_precision.py speed | files FOLDER [NAME ...]
 python scripts/benchmark_precision.py noise FOLDER SOUND.wav
 """
 
@@ -29,7 +29,7 @@ from mobilegemm.compiler.model import read_model
 from mobilegemm.measure.model.choosing import choose
 from mobilegemm.measure.model.data import Calls
 from mobilegemm.recipes.model import ModelFile
-from mobilegemm.runtime.compiling import library_of
+from mobilegemm.runtime.compiling import compiled, library_of
 from mobilegemm.toolchain.cache import cached, digest, in_use
 
 FORMS = ("QDQ", "QOperator", "dynamic")
@@ -39,6 +39,21 @@ _PER_CHANNEL_OPSET = 13
 @click.group(help=__doc__.splitlines()[0])
 def main() -> None:
     pass
+
+
+@main.command("speed")
+@model_arguments
+def time_precisions(files: list[ModelFile]) -> None:
+    """Each model's time in f32, and its gain in f16 and in int8."""
+    rows = []
+    for file in files:
+        trial, lower = prepare(file), ("f16", "int8")
+        models = {x: compiled(replace(file, precision=x)) for x in ("f32", *lower)}
+        pin(1)
+        times = best_times({x: ours.bound(model, trial).run for x, model in models.items()})
+        gains = (f"{times['f32'] / times[x]:.2f}" for x in lower)
+        rows.append([file.name, f"{times['f32'] * 1e6:.1f}", *gains])
+    print_table(["Model", ">f32, us", ">f16", ">int8"], rows)
 
 
 def _calibration(trial: Trial) -> SimpleNamespace:
