@@ -30,6 +30,7 @@ from mobilegemm.compiler.passes.halves import with_half_inputs
 from mobilegemm.compiler.passes.hoist import hoist
 from mobilegemm.compiler.passes.layouts import choose_layouts, find_axes
 from mobilegemm.compiler.passes.order import outputs_last, without_unread
+from mobilegemm.compiler.passes.padding import before_padding
 from mobilegemm.compiler.passes.place import place_copies
 from mobilegemm.compiler.passes.precision import Layer, lower_precision
 from mobilegemm.compiler.passes.reroll import reroll
@@ -44,6 +45,7 @@ from mobilegemm.recipes.model import ModelFile, file_digest
 PASSES = (
     pack_bytes,
     fuse,
+    before_padding,
     recognize_cells,
     split_states,
     place_copies,

@@ -16,12 +16,11 @@ import numpy as np
 from mobilegemm.compiler.affine import Loop
 from mobilegemm.compiler.expression import Expr, Ref, as_float, call, load, total
 from mobilegemm.compiler.functions import NEAREST_LIMIT, bytes_of
-from mobilegemm.compiler.graph import Fold, Graph, Nest, users
+from mobilegemm.compiler.graph import Fold, Graph, Nest
 from mobilegemm.compiler.interpret import view
 from mobilegemm.compiler.passes.ranges import ANY, Range, integer_ranges
 from mobilegemm.compiler.passes.spans import along_spans, prepare, spans_of
 from mobilegemm.compiler.passes.weights import Weighted, constant, with_fold
-from mobilegemm.compiler.tensor import FLOAT
 
 SIGNED_BYTE = Range(-128, 127)
 _FEWEST_SUMS, _FEWEST_TERMS = 4, 8
@@ -90,28 +89,6 @@ def _faster(product: Weighted, inputs: Range) -> list[Nest]:
     return _in_floats(product) if largest < NEAREST_LIMIT else [product.nest]
 
 
-def _converted_early(graph: Graph) -> Graph:
-    """Integers that are only read to become floats are stored as floats, with their padding."""
-    nests, using = list(graph.every_nest), users(graph.every_nest)
-    for index, nest in enumerate(graph.nests):
-        x = nest.value.args[0] if nest.value.op == "to_float" else None
-        if x is None or x.op != "load" or x.args or x.data.buffer.role != "temporary":
-            continue
-        old, floats = x.data.buffer, replace(x.data.buffer, dtype=FLOAT)
-        writers = {n: nests[n] for n in using[old] if n != index}
-        plain = (
-            w.out.buffer is old and old not in (y.data.buffer for y in w.loads)
-            for w in writers.values()
-        )
-        if len(writers) > 1 and all(plain):
-            for n, writer in writers.items():
-                nests[n] = replace(
-                    writer, out=Ref(floats, writer.out.at), value=as_float(writer.value)
-                )
-            nests[index] = replace(nest, value=load(Ref(floats, x.data.at)))
-    return graph.with_every_nest(nests)
-
-
 def pack_bytes(graph: Graph) -> Graph:
     """Gives each product of integers and weights the fastest form that is exact."""
     found = {nest: Weighted.of(nest) for nest in graph.nests}
@@ -122,7 +99,7 @@ def pack_bytes(graph: Graph) -> Graph:
     for nest in graph.nests:
         product = products.get(nest)
         nests += _faster(product, ranges.get(product.input.buffer, ANY)) if product else [nest]
-    return _converted_early(replace(graph, nests=tuple(nests)))
+    return replace(graph, nests=tuple(nests))
 
 
 def _unsigned(nest: Nest) -> Nest:

@@ -53,6 +53,18 @@ def _stays_small(user: Nest, maker: Nest) -> bool:
     return len(user.parts) + len(maker.parts) <= _MOST_PARTS
 
 
+def adjusts_integers(nest: Nest) -> bool:
+    """Whether it only shifts, clamps or converts each integer, as follows a quantized layer."""
+    plain = not nest.fold and nest.shift is None and len(nest.loads) == 1
+    steps = {"load", "literal", "add", "subtract", "at_least", "at_most", "to_float"}
+    return (
+        plain
+        and nest.loads[0].integer
+        and not nest.loads[0].args
+        and all(x.op in steps for x in nest.parts)
+    )
+
+
 class _Fusion:
     def __init__(self, graph: Graph) -> None:
         self.nests = dict(enumerate(graph.every_nest))
@@ -107,9 +119,10 @@ class _Fusion:
             return False
         light = cost([user.value]) + cost([maker.value]) <= _LIGHT_EPILOGUE
         alone = len(self._reads(maker.out.buffer)) == 1
-        few = user.points <= _FEW_POINTS and _stays_small(user, maker)
-        converts = [x.op for x in user.parts] == ["load", "to_float"]
-        return alone and (light or converts or user.source is not None or few)
+        slight = (user.points <= _FEW_POINTS or adjusts_integers(user)) and _stays_small(
+            user, maker
+        )
+        return alone and (light or user.source is not None or slight)
 
     def is_elementwise(self, user: Nest, maker: Nest) -> bool:
         if maker.fold or not self._computes_once(user, maker):

@@ -329,6 +329,39 @@ def test_an_operator_gives_what_litert_does(tmp_path, operator, operands, keywor
     assert_within(interpreted(file, g.inputs), next(on_litert(file.path, [g.inputs])), steps)
 
 
+def test_a_sum_too_large_to_round_saturates(tmp_path):
+    g, x = Sketch(), Q(np.int8([[127] * 8, [-128] * 8]), 1.0)
+    weights, how = Q(np.full((4, 8), 127, np.int8), 1.0), options("FullyConnected")
+    g.add("FULLY_CONNECTED", g.input(x), weights, None, to=Q(np.int8, 0.01), how=how)
+    (y,) = compiled([g.save(tmp_path / "m.tflite")])["m"].run(g.inputs).values()
+    assert y.tolist() == [[127] * 4, [-128] * 4]
+
+
+def test_padding_costs_a_quantized_layer_no_pass_of_its_own(tmp_path):
+    g = Sketch()
+    y = g.add(
+        "CONV_2D",
+        g.input(signed(1, 9, 9, 8)),
+        by_channel(8, 1, 1, 8),
+        Q(whole(8), 9e-5),
+        to=INT8,
+        how=conv(then=RELU),
+    )
+    how = conv("DepthwiseConv2D", VALID, depthMultiplier=1)
+    padded = g.add("PAD", y, [[0, 0], [1, 1], [1, 1], [0, 0]])
+    g.add(
+        "DEPTHWISE_CONV_2D",
+        padded,
+        by_channel(1, 3, 3, 8, axis=3),
+        Q(whole(8), 1.5e-4),
+        to=Q(np.int8, 0.01),
+        how=how,
+    )
+    file = g.save(tmp_path / "m.tflite")
+    assert len([x for x in read_model(file).graph.nests if x.points >= 9 * 9 * 8]) == 2
+    assert_within(interpreted(file, g.inputs), next(on_litert(file.path, [g.inputs])), 1)
+
+
 def test_the_quantized_operators_compile(tmp_path):
     g = Sketch()
     for param in (x for x in CASES if x.values[3]):

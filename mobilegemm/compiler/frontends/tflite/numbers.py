@@ -41,13 +41,18 @@ def activated(b: Builder, node: Node, y: Any) -> Any:
     return y if name == "NONE" else b.map(lambda v: activation(name, v), y)
 
 
-def clamped(b: Builder, node: Node, y: Value, steps: Steps) -> Value:
-    """The fused activation, on integers. A bound that their type already keeps costs nothing."""
-    held, zero = np.iinfo(y.dtype), int(steps.zero)
+def integer_bounds(node: Node, steps: Steps) -> tuple[int, int]:
+    """Of a quantized result, after the fused activation."""
+    held = np.iinfo(node.results[0].dtype)
     ends = np.array(BOUNDS[node.activation], np.float32) / steps.scale
-    low, high = np.trunc(ends + np.copysign(0.5, ends)) + zero
-    low, high = (low if low > held.min else -math.inf), (high if high < held.max else math.inf)
-    return y if (low, high) == BOUNDS["NONE"] else b.map(lambda v: clamp(v, low, high), y)
+    low, high = np.clip(np.trunc(ends + np.copysign(0.5, ends)) + steps.zero, held.min, held.max)
+    return int(low), int(high)
+
+
+def clamped(b: Builder, node: Node, y: Value, steps: Steps) -> Value:
+    """The fused activation, on integers."""
+    low, high = integer_bounds(node, steps)
+    return y if node.activation == "NONE" else b.map(lambda v: clamp(v, low, high), y)
 
 
 def _listed(results: Any) -> list[Any]:

@@ -8,21 +8,29 @@ import numpy as np
 
 from mobilegemm.compiler.builder import Builder
 from mobilegemm.compiler.errors import UnsupportedError
-from mobilegemm.compiler.expression import Expr, as_float, as_integer, where
+from mobilegemm.compiler.expression import Expr, as_float, as_integer, call, where
 from mobilegemm.compiler.frontends.tflite.node import Node, lowers
-from mobilegemm.compiler.frontends.tflite.numbers import activated, clamped, real, stored
+from mobilegemm.compiler.frontends.tflite.numbers import (
+    activated,
+    clamped,
+    integer_bounds,
+    real,
+    stored,
+)
+from mobilegemm.compiler.functions import NEAREST_LIMIT
 from mobilegemm.compiler.limits import require_size
 from mobilegemm.compiler.operators import products, quantized, windows
-from mobilegemm.compiler.operators.elementwise import sqrt
+from mobilegemm.compiler.operators.elementwise import clamp, sqrt
 from mobilegemm.compiler.operators.movement import move_axis, reshape, take, transpose
 from mobilegemm.compiler.operators.reductions import square
 from mobilegemm.compiler.operators.signals import resampled
 from mobilegemm.compiler.operators.windows import Window
-from mobilegemm.compiler.sizes import Extent, fixed, larger
+from mobilegemm.compiler.sizes import Extent, fixed, highest, larger
 from mobilegemm.compiler.storage import INT32
-from mobilegemm.compiler.tensor import FLOAT, Value
+from mobilegemm.compiler.tensor import FLOAT, Tensor, Value
 
 _SAME = 0
+_LARGEST_PRODUCT = 255 * 255
 _PAST_A_TIE = 0.5001
 """Rounds a mean of bytes away from zero, though its float may fall just short of the tie."""
 
@@ -44,8 +52,22 @@ def _layer(b: Builder, node: Node, sums: Sums, places: tuple[int, int, int] = (0
     y = sums(x, weights, (given.zero, held.zero.ravel()))
     y = y if bias is None else b.map(operator.add, y, bias)
     factor = given.scale * held.scale.ravel() / result.steps.scale
-    rounded = quantized.requantize(b, y, factor, result.steps.zero, result.dtype)
-    return clamped(b, node, rounded, result.steps)
+    depth = highest(weights.size) // max(highest(y.shape[-1]), 1)
+    reach = (
+        np.abs(np.asarray(0 if bias is None else bias, float)).max()
+        if not isinstance(bias, Tensor)
+        else np.inf
+    )
+    if (depth * _LARGEST_PRODUCT + reach) * factor.max() >= NEAREST_LIMIT:
+        rounded = quantized.requantize(b, y, factor, result.steps.zero, result.dtype)
+        return clamped(b, node, rounded, result.steps)
+    # No sum can be too large to round, so one clamp serves for the type and for the activation.
+    (low, high), zero = integer_bounds(node, result.steps), int(result.steps.zero)
+    return b.map(
+        lambda v, f: clamp(call("nearest", as_float(v) * f), low - zero, high - zero) + zero,
+        *(y, factor),
+        dtype=result.dtype,
+    )
 
 
 def _matmul(b: Builder, x: Value, y: Value, zeros: Sequence[Value]) -> Value:

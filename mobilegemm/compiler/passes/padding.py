@@ -1,0 +1,36 @@
+"""Doing a little arithmetic on integers before they are padded or joined, and not after.
+
+It then goes into the epilogue of the layer that made them, which saves a pass over the result. That
+is how a quantized layer's zero point is taken off, and how a depthwise layer gets its floats.
+"""
+
+from dataclasses import replace
+
+from mobilegemm.compiler.expression import Expr, Ref, load, rewritten
+from mobilegemm.compiler.graph import Graph, Nest, users
+from mobilegemm.compiler.passes.fuse import adjusts_integers, fuse
+
+
+def _applied(nest: Nest, value: Expr) -> Expr:
+    """The nest's formula, of this in place of its one load."""
+    return rewritten(nest.value, lambda x: value if x is nest.loads[0] else x)
+
+
+def before_padding(graph: Graph) -> Graph:
+    nests, using, moved = list(graph.every_nest), users(graph.every_nest), False
+    for index in range(len(graph.nests)):
+        nest = nests[index]
+        if not adjusts_integers(nest) or nest.source or nest.out.buffer.role != "temporary":
+            continue
+        old, at = nest.loads[0].data
+        writers = {n: nests[n] for n in using[old] if n != index}
+        only_write = all(
+            x.out.buffer is old and all(y.data.buffer is not old for y in x.loads)
+            for x in writers.values()
+        )
+        if old.role == "temporary" and len(writers) > 1 and only_write:
+            new, moved = replace(old, dtype=nest.out.buffer.dtype), True
+            for n, x in writers.items():
+                nests[n] = replace(x, out=Ref(new, x.out.at), value=_applied(nest, x.value))
+            nests[index] = replace(nest, value=load(Ref(new, at)))
+    return fuse(graph.with_every_nest(nests)) if moved else graph
