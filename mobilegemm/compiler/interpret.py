@@ -95,7 +95,7 @@ def _total(nest: Nest, memory: Memory, now: Counters) -> Any:
 
 def _store(ref: Ref, loops: Sequence[Loop], values: Any, memory: Memory) -> None:
     view(_elements(ref.buffer, memory), ref.at, loops)[...] = values
-    if ref.buffer.role == "fault" and np.any(values):
+    if ref.buffer.role == "fault" and np.any(values > 0):
         raise IndexError("an id is out of range")
 
 
@@ -108,10 +108,17 @@ def run_nest(nest: Nest, memory: Memory, now: Counters | None = None) -> None:
     """Runs a nest once, at this step of any loops that it is within."""
     (buffer, at), now = nest.out, now or {}
     with np.errstate(all="ignore"):
-        if nest.shift is None:
+        if not nest.is_scatter:
             values = _evaluate(nest.value, nest.loops, memory, now, _total(nest, memory, now))
-            _store(Ref(buffer, _now(at, now)), nest.loops, values, memory)
+            if nest.shift is None:
+                _store(Ref(buffer, _now(at, now)), nest.loops, values, memory)
+            else:
+                shifts = _evaluate(nest.shift, nest.loops, memory, now)
+                places = _counted(_now(at, now), nest.loops) + shifts
+                places, values = np.broadcast_arrays(places, values)
+                _elements(buffer, memory)[places] = values
             return
+        assert nest.shift is not None
         for point in points(nest.loops, now):
             place = _now(at, point) + int(_evaluate(nest.shift, (), memory, point))
             _store(Ref(buffer, place), (), _evaluate(nest.value, (), memory, point), memory)

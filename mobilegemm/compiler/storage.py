@@ -221,8 +221,11 @@ class Storage:
             return value.reshape(())
         return self._tables.element(*self._owner(int(value.numbers.flat[0])))
 
-    def known(self, value: Value) -> Array | None:
-        """Its elements, if they depend on nothing but the run-time sizes. Some may be `Size`s."""
+    def known(self, value: Value, whole_floats: bool = False) -> Array | None:
+        """Its elements, if they depend on nothing but the run-time sizes. Some may be `Size`s.
+
+        Floats that differ from size to size count only if asked for, and if they are whole.
+        """
         if not isinstance(value, Tensor):
             return value
         if not self._tables or value.in_use or value.numbers.size > _MOST_KNOWN:
@@ -233,7 +236,9 @@ class Storage:
         shape = value.numbers.shape
         if all((table == np.ravel(table)[0]).all() for table in tables):
             return np.array([np.ravel(x)[0] for x in tables], value.dtype).reshape(shape)
-        whole = value.dtype.kind in "iu"
+        whole = value.dtype.kind in "iu" or (
+            whole_floats and not any(np.any(x % 1) for x in tables)
+        )
         return np.array(list(map(from_table, tables)), object).reshape(shape) if whole else None
 
     def settled(self, value: Any) -> Any:

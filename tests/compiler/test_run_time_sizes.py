@@ -40,6 +40,11 @@ def spectrogram(m, x):
     return torch.stft(x, 16, 4, window=torch.hann_window(16), return_complex=False)
 
 
+def resized(x):
+    ways = itertools.product(("nearest", "linear"), (0.5, 1.5, 4))
+    return tuple(functional.interpolate(x, scale_factor=n, mode=mode) for mode, n in ways)
+
+
 def nets():
     """Each with its inputs' shapes. Equal ranges stand for one size."""
     torch.manual_seed(0)
@@ -76,6 +81,11 @@ def nets():
         "from_none": (
             plain(lambda x, y: torch.cat([x, y]).sum(0)),
             {"x": (range(9), 5), "y": (1, 5)},
+        ),
+        "resized": (plain(resized), {"x": (2, 3, LONG)}),
+        "running_mean": (
+            plain(lambda x: x.cumsum(1) / torch.arange(1, x.shape[1] + 1, dtype=x.dtype)),
+            {"x": (2, T)},
         ),
         "top": (plain(lambda x: x.topk(3, 0)), {"x": (LONG, 2)}),
     }
@@ -139,6 +149,16 @@ def test_bad_sizes_are_refused_and_write_nothing(models):
         models["dense"](normal(2, 5, 9), out=normal(2, 6, 70))
     assert (out == 7).all()
     assert model.inputs[0].shape == (4, T)
+
+
+def test_no_ids_are_not_bad_ids(tmp_path):
+    g, table = Sketch(), normal(7, 3)
+    g.add("Gather", table, g.input("ids", np.array([0])))
+    path = g.save(tmp_path / "m.onnx", sizes={"ids": ["n"]}).path
+    model = mg.compile(path, shapes={"ids": [range(5)]}, precision="f16")
+    assert model(np.zeros(0, np.int64)).shape == (0, 3)
+    with pytest.raises(IndexError):
+        model(np.array([7]))
 
 
 def test_unnamed_sizes_with_one_range_are_shared_if_they_must_be(tmp_path):

@@ -161,7 +161,8 @@ class _Writer:
         else:
             lines.add(f"{function.name}({', '.join(arguments)});")
         if nest.out.buffer.role == "fault":
-            lines.add("if (fault) return MG_ERROR_INDEX;")
+            # A check of no ids at all gives the least integer.
+            lines.add("if (fault > 0) return MG_ERROR_INDEX;")
 
     def _within(self, lines: Lines, calls: Iterable[tuple[Nest, Call]], depth: int) -> None:
         for around, group in itertools.groupby(calls, lambda x: x[0].within[depth : depth + 1]):

@@ -11,6 +11,7 @@ import numpy as np
 
 from mobilegemm.compiler.builder import Builder
 from mobilegemm.compiler.errors import UnsupportedError
+from mobilegemm.compiler.expression import call, position
 from mobilegemm.compiler.operators.movement import (
     along,
     move_axis,
@@ -123,16 +124,22 @@ def as_transform(
     return None
 
 
-def resampled(b: Builder, x: Value, axis: int, places: Array, weights: Array) -> Value:
-    """Each output along an axis is a weighted sum of a few places. Both are (outputs, taps)."""
+def resampled(
+    b: Builder, x: Value, axis: int, places: Array, weights: Array, count: Extent
+) -> Value:
+    """Each of `count` outputs along an axis is a weighted sum of a few places.
+
+    Both arrays are (outputs, taps), for the largest call. A smaller one repeats its last element.
+    """
     used = [tap for tap in range(places.shape[1]) if weights[:, tap].any()]
-    shape = [-1] + [1] * (x.ndim - 1 - axis)
+    last, after = x.shape[axis] - 1, [None] * (x.ndim - 1 - axis)
     y: Value | None = None
     for tap in used:
-        operands = take(b, x, places[:, tap], axis), weights[:, tap].astype("f").reshape(shape)
-        if y is None:
-            y = b.map(lambda v, w: v * w, *operands)
-        else:
-            y = b.map(lambda v, w, total: v * w + total, *operands, y)
+        ids = b.map(lambda n: call("min", n, position(last)), pick(b, places, slice(count), tap))
+        term = take(b, x, ids, axis)
+        if (weights[:, tap] != 1).any():
+            share = pick(b, weights.astype("f"), slice(count), tap, *after)
+            term = b.map(lambda v, w: v * w, term, share)
+        y = term if y is None else b.map(lambda one, other: one + other, term, y)
     assert y is not None
     return y

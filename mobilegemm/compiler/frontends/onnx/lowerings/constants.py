@@ -6,7 +6,7 @@ import numpy as np
 
 from mobilegemm.compiler.builder import Builder
 from mobilegemm.compiler.errors import UnsupportedError
-from mobilegemm.compiler.expression import position
+from mobilegemm.compiler.expression import as_float, position
 from mobilegemm.compiler.frontends.onnx.node import Node, lowers
 from mobilegemm.compiler.limits import MOST_WEIGHTS, require_size
 from mobilegemm.compiler.operators.movement import broadcast, stack
@@ -44,12 +44,17 @@ def size(b: Builder, node: Node, x: Value) -> Value:
 
 
 @lowers("Range")
-def range_(b: Builder, node: Node, first: Value, *_: Value) -> Value:
-    start, limit, step = map(node.number, range(3))
+def range_(b: Builder, node: Node, first: Value, *others: Value) -> Value:
+    known = [b.known(x, whole_floats=True) for x in (first, *others)]
+    start, limit, step = (node.number(n) if x is None else x.item() for n, x in enumerate(known))
     if varies(start, limit, step):
+        if any(isinstance(x, float) and x % 1 for x in (start, limit, step)):
+            raise UnsupportedError("with a run-time size, it can only count in whole numbers")
+        start, limit, step = (x if varies(x) else int(x) for x in (start, limit, step))
         (step,) = fixed([step])
         count = larger(-((start - limit) // step), 0)
-        return b.compute([count], lambda at: position(at * step + start), first.dtype)
+        whole = b.compute([count], lambda at: position(at * step + start))
+        return b.map(as_float if first.dtype.kind == "f" else lambda x: x, whole, dtype=first.dtype)
     count = max(math.ceil((limit - start) / step), 0)
     require_size([count])
     b.spend(count)

@@ -12,7 +12,7 @@ from mobilegemm.compiler.limits import require_size
 from mobilegemm.compiler.operators import movement
 from mobilegemm.compiler.operators.movement import take
 from mobilegemm.compiler.operators.signals import resampled
-from mobilegemm.compiler.sizes import Extent, Size, combined, fixed, highest
+from mobilegemm.compiler.sizes import Extent, Size, combined, fixed, highest, lowest
 from mobilegemm.compiler.tensor import Value
 from mobilegemm.user_input.arguments import Array
 
@@ -23,10 +23,8 @@ _ROUNDINGS = {
     "floor": np.floor,
     "ceil": np.ceil,
 }
-_COORDINATES = """
-    half_pixel half_pixel_symmetric pytorch_half_pixel align_corners asymmetric
-    tf_half_pixel_for_nn tf_crop_and_resize
-"""
+_FROM_THE_START = ("half_pixel", "pytorch_half_pixel", "asymmetric", "tf_half_pixel_for_nn")
+_COORDINATES = (*_FROM_THE_START, "half_pixel_symmetric", "align_corners", "tf_crop_and_resize")
 
 
 def _sources(mode: str, length: int, count: int, scale: float, crop: list[float]) -> Array:
@@ -69,22 +67,39 @@ def _scaled(length: Extent, scale: float) -> Extent:
     return combined(lambda n: np.floor(np.float32(n) * np.float32(scale)), length)
 
 
-def _repeated(b: Builder, node: Node, x: Value, axis: int, count: Extent, mode: str) -> Value:
-    """Along an axis with a run-time size, each element can only repeat."""
-    length, times = x.shape[axis], highest(count) // highest(x.shape[axis])
-    rounding = _ROUNDINGS[
-        node.get("nearest_mode", "floor" if node.opset < 11 else "round_prefer_floor")
-    ]
-    places = rounding(_sources(mode, 2, 2 * times, times, [0, 1])).clip(0, 1)  # type: ignore[operator]
-    plain = node.get("mode", "nearest") == "nearest" and mode not in (
-        "align_corners",
-        "tf_crop_and_resize",
-    )
-    if not plain or count != length * times or (places != np.arange(2).repeat(times)).any():
-        raise UnsupportedError("along a run-time size, it can only repeat each element")
+def _nearest(node: Node, sources: Array, scale: float, length: int) -> Array:
+    usual = ("floor" if scale > 1 else "ceil") if node.opset < 11 else "round_prefer_floor"
+    places = _ROUNDINGS[node.get("nearest_mode", usual)](sources)  # type: ignore[operator]
+    return np.asarray(places.clip(0, length - 1), np.int64)
+
+
+def _repeated(b: Builder, x: Value, axis: int, times: int) -> Value:
+    before, after = x.shape[:axis], x.shape[axis + 1 :]
     spaced = movement.pick(b, x, *[slice(None)] * (axis + 1), None)
-    repeated = movement.broadcast(b, spaced, (*x.shape[: axis + 1], times, *x.shape[axis + 1 :]))
-    return movement.reshape(b, repeated, (*x.shape[:axis], count, *x.shape[axis + 1 :]))
+    repeated = movement.broadcast(b, spaced, (*before, x.shape[axis], times, *after))
+    return movement.reshape(b, repeated, (*before, x.shape[axis] * times, *after))
+
+
+def _along_run_time_size(
+    b: Builder, node: Node, x: Value, axis: int, count: Extent, scale: float, mode: str
+) -> Value:
+    """Each output must lie at the same place in the input, whatever the size."""
+    length, longest = x.shape[axis], highest(x.shape[axis])
+    by_sizes = node.numbers(3) and count * longest != length * highest(count)
+    # A lone output, and as many outputs as inputs, follow rules of their own.
+    lone = mode == "pytorch_half_pixel" and scale < 1 and lowest(count) < 2
+    as_many = combined(lambda one, other: (one == other) & (one > 1), count, length) != 0
+    if by_sizes or lone or as_many or mode not in _FROM_THE_START or node.get("exclude_outside"):
+        raise UnsupportedError(
+            "along a run-time size, it needs one scale for every size, and no aligned corners"
+        )
+    sources = _sources(mode, longest, highest(count), scale, [0, 1])
+    if node.get("mode", "nearest") != "nearest":
+        return resampled(b, x, axis, *_taps(node, sources, longest, scale), count)
+    places, times = _nearest(node, sources, scale, longest), highest(count) // longest
+    if count == length * times and np.array_equal(places, np.arange(longest).repeat(times)):
+        return _repeated(b, x, axis, times)
+    return resampled(b, x, axis, places[:, None], np.ones((len(places), 1)), count)
 
 
 def _counts_and_scales(node: Node, lengths: list[Extent]) -> tuple[list[Extent], list[float]]:
@@ -104,7 +119,7 @@ def _counts_and_scales(node: Node, lengths: list[Extent]) -> tuple[list[Extent],
     "Resize Upsample",
     mode=("nearest", "linear", "cubic"),
     nearest_mode=_ROUNDINGS,
-    coordinate_transformation_mode=_COORDINATES.split(),
+    coordinate_transformation_mode=_COORDINATES,
     keep_aspect_ratio_policy=("stretch", "not_larger", "not_smaller"),
 )
 def resize(b: Builder, node: Node, x: Value, *_: Value) -> Value:
@@ -125,15 +140,13 @@ def resize(b: Builder, node: Node, x: Value, *_: Value) -> Value:
         if scale == 1 and crop == [0, 1] and count == length:
             continue
         if isinstance(length, Size) or isinstance(count, Size):
-            x = _repeated(b, node, x, axis, count, mode)
+            x = _along_run_time_size(b, node, x, axis, count, scale, mode)
             continue
         sources = _sources(mode, length, count, scale, crop)
         if node.get("mode", "nearest") == "nearest":
-            usual = ("floor" if scale > 1 else "ceil") if old else "round_prefer_floor"
-            places = _ROUNDINGS[node.get("nearest_mode", usual)](sources)  # type: ignore[operator]
-            x = take(b, x, places.clip(0, length - 1).astype(np.int64), axis)
+            x = take(b, x, _nearest(node, sources, scale, length), axis)
         else:
-            x = resampled(b, x, axis, *_taps(node, sources, length, scale))
+            x = resampled(b, x, axis, *_taps(node, sources, length, scale), count)
         if mode == "tf_crop_and_resize":
             beyond = (sources < 0) | (sources > length - 1)
             outside = outside | beyond.reshape([-1] + [1] * (x.ndim - 1 - axis))
