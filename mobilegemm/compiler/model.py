@@ -1,6 +1,7 @@
 """The compiler's stages, in order."""
 
 import hashlib
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -18,6 +19,7 @@ from mobilegemm.compiler.frontends.ports import (
     build_graph,
     likely_states,
 )
+from mobilegemm.compiler.frontends.problems import sentence
 from mobilegemm.compiler.frontends.shapes import Shapes, input_shapes
 from mobilegemm.compiler.frontends.tflite.file import TfliteFile
 from mobilegemm.compiler.frontends.tflite.walk import Walk as TfliteWalk
@@ -29,6 +31,7 @@ from mobilegemm.compiler.passes.gates import recognize_cells
 from mobilegemm.compiler.passes.halves import with_half_inputs
 from mobilegemm.compiler.passes.hoist import hoist
 from mobilegemm.compiler.passes.layouts import choose_layouts, find_axes
+from mobilegemm.compiler.passes.narrow import keep_narrow
 from mobilegemm.compiler.passes.order import outputs_last, without_unread
 from mobilegemm.compiler.passes.padding import before_padding
 from mobilegemm.compiler.passes.place import place_copies
@@ -36,6 +39,7 @@ from mobilegemm.compiler.passes.precision import Layer, lower_precision
 from mobilegemm.compiler.passes.reroll import reroll
 from mobilegemm.compiler.passes.states import order_updates, split_states
 from mobilegemm.compiler.passes.switches import with_switches
+from mobilegemm.compiler.streaming.lengths import MORE_CALLS
 from mobilegemm.compiler.streaming.rewrite import stream
 from mobilegemm.compiler.streaming.spectra import with_samples
 from mobilegemm.compiler.tiling.terms import Machine
@@ -77,6 +81,8 @@ class Model:
     offline: dict[str, tuple[tuple[int, ...], int]]
     """For each output with the streamed axis, its shape per call and delay, before any STFT."""
     layers: tuple[Layer, ...]
+    before_lowering: Graph
+    """With every layer's weights still in float32."""
 
     _plans: dict[Machine, Plan] = field(default_factory=dict)
 
@@ -128,9 +134,33 @@ def _traced(file: ModelFile, source: Source) -> tuple[Graph, Shapes]:
     raise errors[0 if first.length_is_open else -1]
 
 
+def _for_longer_signal(file: ModelFile, source: Source, shapes: Shapes) -> Graph | None:
+    """None if the file fixes the length, by its inputs' shapes or by its nodes."""
+    ports, longer = source.ports(), dict(shapes.inputs)
+    for port in (port for port in ports.inputs if port.name in file.stream):
+        (axis, frames), shape = file.stream[port.name], list(longer[port.name])
+        if port.shape and isinstance(port.shape[axis], int):
+            return None
+        shape[axis] = int(shape[axis]) + MORE_CALLS * frames
+        longer[port.name] = tuple(shape)
+    try:
+        return without_unread(build_graph(file, ports, longer, shapes.sizes, _walk(source, file)))
+    except (ModelError, LimitError):
+        return None
+
+
+def _widened(layers: Sequence[Layer], quantized: Container[str]) -> Iterator[str]:
+    """Notes on the layers that don't store their quantized weights as bytes."""
+    for form, precisions in {"half floats": ("f16", "f16-compute"), "float32": ("f32",)}.items():
+        if own := [x for x in layers if x.name in quantized and x.precision in precisions]:
+            said = f"{sum(x.weights for x in own):,} quantized weights are stored as {form}"
+            yield sentence(said, [x.name for x in own]) + "."
+
+
 def _read(file: ModelFile) -> Model:
     source = _opened(file)
     (graph, shapes), ports = _traced(file, source), source.ports()
+    quantized = source.quantized_nodes if isinstance(source, OnnxFile) else set()
     given = {
         name: tuple(shapes.sizes[n] if isinstance(n, str) else n for n in shape)
         for name, shape in shapes.inputs.items()
@@ -145,16 +175,16 @@ def _read(file: ModelFile) -> Model:
         [x._replace(shape=found.get(x.name, ())) for x in ports.outputs],
     )
     try:
-        graph = (
-            stream(without_unread(graph), file.stream, shapes.length_is_open)
-            if file.stream
-            else graph
-        )
+        if file.stream:
+            longer = _for_longer_signal(file, source, shapes)
+            graph = stream(without_unread(graph), longer, file.stream, shapes.length_is_open)
         offline = {
             x.name: (x.shape, graph.delays[x.name]) for x in graph.outputs if x.name in graph.delays
         }
         graph = with_samples(graph, file.stft) if file.stft else graph
-        graph, layers = lower_precision(hoist(reroll(graph)), file.precision_of)
+        exact = {x for x in quantized if file.precision_of(x) in ("f32", "f16")}
+        before_lowering = keep_narrow(hoist(reroll(graph)), exact)
+        graph, layers = lower_precision(before_lowering, file.precision_of)
         graph = with_switches(graph, file.switches) if file.switches else graph
     except (UnsupportedError, LimitError) as error:
         raise ModelError(file, str(error).splitlines()) from None
@@ -178,10 +208,11 @@ def _read(file: ModelFile) -> Model:
         digest,
         files,
         given,
-        (*source.notes, *shapes.notes),
+        (*source.notes, *shapes.notes, *_widened(layers, quantized)),
         states,
         offline,
         tuple(layers),
+        before_lowering,
     )
 
 

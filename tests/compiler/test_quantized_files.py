@@ -103,3 +103,26 @@ def test_weights_stay_narrow_where_only_they_are_quantized(tmp_path):
     assert_close(compiled([file])["m"].run(g.inputs), on_onnxruntime(file.path, g.inputs))
     read = {x.data.buffer for nest in read_model(file).graph.nests for x in nest.loads}
     assert all(x.size < 100 or x.dtype.itemsize < 4 for x in read if x.data is not None)
+
+
+def test_cells_keep_quantized_weights_narrow_and_the_build_says_what_is_widened(tmp_path):
+    g, rng = Sketch(21), np.random.default_rng(0)
+
+    def stored(*shape, kind=np.uint8):
+        """Rows with their own scales, moved as an exporter reorders a cell's gates."""
+        most = np.iinfo(kind).max
+        values, zeros = (rng.integers(0, most + 1, x, kind) for x in (shape, shape[0]))
+        rows = g.add("DequantizeLinear", values, abs(weights(shape[0])) / most, zeros, axis=0)
+        parts = g.add("Slice", rows, [8], [999], [0]), g.add("Slice", rows, [0], [8], [0])
+        return g.add("Unsqueeze", g.add("Concat", *parts, axis=0), [0])
+
+    x = g.input("x", normal(4, 2, 24))
+    for name, gates in {"GRU": 3, "LSTM": 4}.items():
+        g.add(name, x, stored(16 * gates, 24), stored(16 * gates, 16), hidden_size=16, name=name)
+    g.add("Einsum", x, stored(10, 24), equation="tbi,doi->tbo", name="mix")
+    g.add("MatMul", x, stored(24, 10, kind=np.uint16), name="wide")
+    file = g.save(tmp_path / "m.onnx")
+    assert_close(compiled([file])["m"].run(g.inputs), on_onnxruntime(file.path, g.inputs), 2e-6)
+    said = cli("generate", file.path, "--target", "arm64-v8a", "-o", tmp_path / "out").stderr
+    assert "4,720 quantized weights are stored as half floats (nodes 'GRU', 'LSTM', 'mix')" in said
+    assert "240 quantized weights are stored as float32 (node 'wide')" in said

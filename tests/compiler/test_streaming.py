@@ -1,5 +1,7 @@
 """Offline models run a few frames at a time, and models of spectra run on samples."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -8,9 +10,10 @@ from torch import nn
 from torch.nn import functional
 
 import mobilegemm as mg
-from compiler.running import compiled, refusal, session_of
+from compiler.running import assert_close, compiled, on_onnxruntime, refusal, session_of
 from compiler.sketch import Sketch
 from compiler.torch_files import Net, exported, flat, one, plain
+from mobilegemm.compiler.interpret import run_graph
 from mobilegemm.compiler.model import read_model
 from mobilegemm.recipes.model import ModelFile
 
@@ -87,6 +90,7 @@ def endless_nets():
         "crn_by_3": (Net(crn, **parts), (1, 2, -1, 9), 2, 3, 0),
         "u_net": (Net(u_net, **halves), (1, 3, -1), 2, 2, 4),
         "pool": (plain(lambda x: functional.max_pool1d(x - 9, 5, 2, 2)), (1, 2, -1), 2, 4, 1),
+        "average": (one(nn.AvgPool1d(4, 2, 2, True, False)), (1, 2, -1), 2, 2, 0),
         "sums": (plain(lambda x: x.cumsum(1)[:, 1:] - x[:, :-1]), (2, -1), 1, 1, 1),
         "spectrogram": (Net(spectrogram), (1, -1), 2, 32, 3),
         "early": (one(conv(2, 2, 2, 1, 4)), (1, 2, -1), 2, 1, 0),
@@ -126,6 +130,55 @@ def test_the_calls_join_into_the_offline_result(name, files, models):
     np.testing.assert_allclose(joined, wanted, 0, 1e-5 * np.abs(expected).max())
     for actual, state in zip(results[-1][1:], final_states, strict=True):
         np.testing.assert_allclose(actual, state, 0, 1e-5)
+
+
+def with_cache(m, x):
+    inner = torch.relu(m.first(x))
+    return causal(m.second, inner), inner[..., -4:]
+
+
+@pytest.mark.parametrize("frames", [1, 3, 6])
+def test_an_output_of_the_last_frames_gives_the_newest_and_delays_nothing(frames, tmp_path):
+    net = Net(with_cache, first=nn.Conv1d(3, 4, 1), second=nn.Conv1d(4, 2, 5))
+    file, signal = streaming(tmp_path, "m", net, (1, 3, -1), frames), normal(1, 3, 18)
+    graph, session, memory = read_model(file).graph, session_of(file.path), {}
+    assert list(graph.delays.values()) == [0]
+    for end in range(frames, 19, frames):
+        y, cache = run_graph(graph, {"x": signal[..., end - frames : end]}, memory).values()
+        whole, last = session.run(None, {"x": signal[..., :end]})
+        np.testing.assert_allclose(y, whole[..., -frames:], 0, 1e-5)
+        np.testing.assert_allclose(cache[..., -end:], last, 0, 1e-5)
+
+
+def test_a_final_state_that_leaves_out_the_last_frame_does_so_in_a_stream(tmp_path):
+    net = Net(lambda m, x: (x.tanh(), m.layer(x[:-1])[1]), layer=nn.GRU(4, 3))
+    file, signal, memory = streaming(tmp_path, "m", net, (-1, 1, 4), 1), normal(6, 1, 4), {}
+    *_, last = (run_graph(read_model(file).graph, {"x": x[None]}, memory) for x in signal)
+    _, wanted = session_of(file.path).run(None, {"x": signal})
+    np.testing.assert_allclose([*last.values()][1], wanted, 0, 1e-5)
+
+
+def test_a_windows_last_frames_are_one_result(tmp_path):
+    net = Net(lambda m, x: m.layer(x)[..., -5:].tanh(), layer=nn.Conv1d(3, 4, 3))
+    file = replace(streaming(tmp_path, "m", net, (1, 3, -1), 2), shapes={"x": (1, 3, 20)})
+    graph, signal, memory = read_model(file).graph, normal(1, 3, 30), {}
+    *_, last = (run_graph(graph, {"x": x}, memory) for x in np.split(signal, 15, 2))
+    assert_close(last, on_onnxruntime(file.path, {"x": signal[..., -20:]}))
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: (x.tanh(), x[:10]), "it takes a fixed part"),
+        (lambda x: (x.tanh(), x[-10:].cumsum(0)), "'/CumSum' can't stream"),
+        (lambda x: x.repeat(2, 1), "it mixes the streamed axis"),
+        (lambda x: x[x.shape[0] // 2 :], "only a part of the streamed axis"),
+        (lambda x: x / x.shape[0], "'/Div' can't stream: it depends on the signal's length"),
+    ],
+)
+def test_what_depends_on_the_signals_length_is_refused(function, message, tmp_path):
+    path = streaming(tmp_path, "m", plain(function), (-1, 4), 1).path
+    assert message in refusal(path, "--stream", "x=0")
 
 
 def test_a_stream_can_be_saved_and_restored(models):

@@ -22,7 +22,7 @@ from mobilegemm.compiler.operators.movement import (
 from mobilegemm.compiler.operators.signals import as_transform
 from mobilegemm.compiler.sizes import Extent, fixed, highest, larger, lowest
 from mobilegemm.compiler.storage import Point
-from mobilegemm.compiler.tensor import INTEGER, Tensor, Value
+from mobilegemm.compiler.tensor import FLOAT, INTEGER, Tensor, Value
 
 
 class Window(NamedTuple):
@@ -189,7 +189,11 @@ def average_pool(
         for w, n in zip(moved, wider, strict=True)
     ):
         return b.map(lambda total: total * (1 / math.prod(w.taps for w in windows)), sums)
-    counts = pool(b, full(b, (1, 1, *wider), 1), "add", moved)
+    if b.endless:  # ones that come with the signal, so that only its start is padded
+        ones = b.map(lambda v: where(v < v, 0.0, 1.0), x)
+        counts = pool(b, pad(b, ones, [(0, 0), (0, 0), *counted], np.ones((), FLOAT)), "add", moved)
+    else:
+        counts = pool(b, full(b, (1, 1, *wider), 1), "add", moved)
     return b.map(
         lambda total, share: total * share,
         sums,

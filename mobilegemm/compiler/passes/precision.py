@@ -1,6 +1,5 @@
 """Storing a model's weights as half floats or as bytes, as the library's layers do."""
 
-import itertools
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -14,6 +13,7 @@ from mobilegemm.compiler.expression import Buffer, Ref, as_float, call, load, to
 from mobilegemm.compiler.graph import Graph, Nest
 from mobilegemm.compiler.passes.bytes import in_words, loop_to_pack
 from mobilegemm.compiler.passes.halves import in_halves
+from mobilegemm.compiler.passes.narrow import whole_steps
 from mobilegemm.compiler.passes.spans import along_spans, prepare, row_units, spans_of
 from mobilegemm.compiler.passes.weights import Weighted, constant, with_fold
 from mobilegemm.compiler.sizes import highest
@@ -52,21 +52,10 @@ def _product_in_halves(product: Weighted, precision: Precision) -> list[Nest]:
     return [replace(nest, fold=fold._replace(precision=precision))]
 
 
-def _byte_step(row: Array) -> float | None:
-    """What each weight is a signed byte times, if the row was widened from bytes."""
-    steps = (np.abs(row).max() or 1) / np.arange(128, 0, -1, dtype=np.float32)
-    units = np.unique(row) / steps[:, None]
-    fitting = steps[(np.abs(units - np.rint(units)) < 1e-3).all(axis=1) & (units[:, -1] < 127.5)]
-    return float(fitting[-1]) if len(fitting) else None
-
-
 def _as_bytes(rows: Array) -> tuple[Array, Array]:
     """With each row's scale. Weights that were bytes already are not rounded a second time."""
-    with np.errstate(all="ignore"):
-        found = list(itertools.takewhile(bool, map(_byte_step, rows)))
-    if len(found) == len(rows):
-        steps = np.array(found, np.float32)
-        return np.rint(rows / steps[:, None]).astype(np.int8), steps
+    if found := whole_steps(rows, -128, 127):
+        return found[0].astype(np.int8), found[1]
     values, scales = narrowed(rows, "int8")
     assert scales is not None
     return values, scales

@@ -13,6 +13,7 @@ from mobilegemm.compiler.expression import Buffer, Expr, Ref, call, literal, loa
 from mobilegemm.compiler.graph import Graph, Nest, copy
 from mobilegemm.compiler.passes.relocate import aligned, coordinates
 from mobilegemm.compiler.storage import loops_over
+from mobilegemm.compiler.streaming.lengths import fixed_buffers, require_any_length
 from mobilegemm.compiler.streaming.padding import Padding, find_padding
 from mobilegemm.compiler.streaming.timing import Line, Timing, outputs_follow_time, span
 from mobilegemm.recipes.model import Stream
@@ -34,11 +35,11 @@ def _input_lines(graph: Graph, streams: Mapping[str, Stream]) -> dict[Buffer, Li
     return lines
 
 
-def _endless(graph: Graph, lines: dict[Buffer, Line]) -> tuple[Timing, Padding]:
+def _endless(graph: Graph, lines: dict[Buffer, Line], fixed: set[Buffer]) -> tuple[Timing, Padding]:
     """The signal goes on for ever, so every nest must stream."""
     calls = min(line.end // line.hop for line in lines.values())
     lines = {buffer: line._replace(end=calls * line.hop) for buffer, line in lines.items()}
-    timing = Timing(list(graph.nests), lines, calls, set())
+    timing = Timing(list(graph.nests), lines, calls, set(), fixed)
     timing.settle()
     padding = find_padding(timing)
     if timing.blocked:
@@ -55,7 +56,7 @@ def _endless(graph: Graph, lines: dict[Buffer, Line]) -> tuple[Timing, Padding]:
 
 def _windowed(graph: Graph, lines: dict[Buffer, Line]) -> tuple[Timing, Padding]:
     """Whatever can't stream runs on the whole window instead, and so does all that follows it."""
-    skipped = set[int]()
+    skipped = {n for n, nest in enumerate(graph.nests) if nest.out.buffer.role == "output"}
     while True:
         timing = Timing(list(graph.nests), dict(lines), None, skipped)
         timing.settle()
@@ -108,6 +109,10 @@ class _Rewrite:
         calls, lines = self._timing.calls, self._lines
         outputs = [buffer for buffer in self._graph.outputs if buffer in lines and calls]
         for buffer in outputs:
+            if len(_shape_with(buffer, lines[buffer], 1)) > len(buffer.shape):
+                raise UnsupportedError(
+                    f"output {buffer.name!r} can't stream: it mixes the streamed axis with another"
+                )
             hop, latest = lines[buffer].hop, (calls or 0) * lines[buffer].hop
             end = min(latest, *(lines[other].end for other in outputs if lines[other].hop == hop))
             for index, pace in self._timing.paces.items():
@@ -246,8 +251,9 @@ class _Rewrite:
         if index in timing.paces:
             return self._paced(index)
         if timing.calls and nest.source and nest.source in points:
-            # It takes the last row, which is now the newest.
-            points[nest.source][1] = Affine(lines[nest.source.buffer].end - 1)
+            # It takes the last rows, which are now the newest.
+            line = lines[nest.source.buffer]
+            points[nest.source][1] += min(line.end - line.shape[1], 0)
         return nest
 
     def _windows(self, nests: list[Nest]) -> dict[Buffer, Buffer]:
@@ -288,11 +294,20 @@ class _Rewrite:
         return nest
 
 
-def stream(graph: Graph, streams: Mapping[str, Stream], length_is_open: bool) -> Graph:
-    """`length_is_open` says that neither the file nor the user gave the graph's length."""
+def stream(
+    graph: Graph, longer: Graph | None, streams: Mapping[str, Stream], length_is_open: bool
+) -> Graph:
+    """`longer` is the graph for a longer signal, if the model takes one.
+
+    `length_is_open` says that neither the file nor the user gave the graph's length.
+    """
     lines = _input_lines(graph, streams)
-    if outputs_follow_time(graph, lines):
-        return _Rewrite(graph, *_endless(graph, lines)).graph()
+    fixed = fixed_buffers(graph, longer) if longer else set()
+    if outputs_follow_time(graph, lines, fixed):
+        streamed = _Rewrite(graph, *_endless(graph, lines, fixed)).graph()
+        if longer:
+            require_any_length(graph, longer, streamed)
+        return streamed
     if length_is_open:
         raise UnsupportedError(
             "no output has the streamed axis, so --shape must give the length of the window"

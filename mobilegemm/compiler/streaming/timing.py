@@ -8,7 +8,7 @@ the same, so many hops earlier.
     3-tap conv    . . . . . . [y y]|            hop 2, end 8: it lags by 2, and reads 4 rows
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -85,14 +85,6 @@ def _rows_of(out: Ref, loop: Loop) -> tuple[int, int, int]:
     return out.buffer.size // whole, whole // inner, inner
 
 
-def is_last_row(nest: Nest, lines: Mapping[Buffer, Line]) -> bool:
-    """Whether it only copies the newest row to an output, as a recurrent layer's final state is."""
-    source = nest.source
-    if not source or nest.out.buffer.role != "output" or source.buffer not in lines:
-        return False
-    return lines[source.buffer].row(source) == Affine(lines[source.buffer].shape[1] - 1)
-
-
 @dataclass
 class Timing:
     nests: list[Nest]
@@ -102,6 +94,8 @@ class Timing:
     """How many the graph's input amounts to, or None if it is a window that each call moves on."""
     skipped: set[int]
     """The nests that are to run whole at every call."""
+    fixed: Container[Buffer] = ()
+    """Those that are known not to grow with the signal."""
     paces: dict[int, Pace] = field(default_factory=dict)
     blocked: dict[int, str] = field(default_factory=dict)
     _loops: dict[Loop, Pace] = field(default_factory=dict)
@@ -114,6 +108,15 @@ class Timing:
         self.nests[index] = nest
         return nest
 
+    def is_last_rows(self, nest: Nest) -> bool:
+        """Whether it only copies the newest rows to an output, as a final state or a cache is."""
+        source, out = nest.source, nest.out.buffer
+        if not self.calls or not source or out.role != "output" or source.buffer not in self.lines:
+            return False
+        line = self.lines[source.buffer]
+        rows = span(line.row(source))
+        return rows.stop == line.shape[1] and (len(rows) == 1 or out in self.fixed)
+
     def _asked_for(self, index: int) -> Iterator[Pace]:
         """The pace that each streamed operand allows."""
         for buffer in {
@@ -123,7 +126,7 @@ class Timing:
         nest = self.nests[index]
         yield from (self._loops[loop] for loop in nest.within if loop in self._loops)
         checked = nest.fold.loops if nest.fold and nest.out.buffer.role == "fault" else ()
-        for x in nest.loads if self.calls is None or not is_last_row(nest, self.lines) else ():
+        for x in () if self.is_last_rows(nest) else nest.loads:
             if line := self.lines.get(x.data.buffer):
                 row = line.row(x.data)
                 loop = time_loop(row, (*nest.within, *nest.loops, *checked))
@@ -150,6 +153,8 @@ class Timing:
             self._loops[loop] = pace
         if not nest.out.at.stride(loop):
             return
+        if nest.out.buffer in self.fixed:
+            raise BlockedError("it takes a fixed part of the streamed axis")
         line = Line(_rows_of(nest.out, loop), 0, 0)
         row = line.row(self._align(index, nest.out.buffer, line).out)
         step = row.stride(loop)
@@ -199,7 +204,9 @@ def _runs_along(stride: int, extent: int, low: int, high: int) -> bool:
     return stride * extent > low if stride < low else stride < high and stride % low == 0
 
 
-def outputs_follow_time(graph: Graph, lines: Mapping[Buffer, Line]) -> bool:
+def outputs_follow_time(
+    graph: Graph, lines: Mapping[Buffer, Line], fixed: Container[Buffer]
+) -> bool:
     """Whether some output has an axis that comes from the streamed one, streamable or not."""
     strides = {x: {(line.shape[2], line.shape[1] * line.shape[2])} for x, line in lines.items()}
     for nest in graph.nests * 2:
@@ -216,4 +223,4 @@ def outputs_follow_time(graph: Graph, lines: Mapping[Buffer, Line]) -> bool:
                     ):
                         step = abs(inner.out.at.stride(loop))
                         strides.setdefault(inner.out.buffer, set()).add((step, step * loop.extent))
-    return any(output in strides for output in graph.outputs)
+    return any(output in strides and output not in fixed for output in graph.outputs)

@@ -44,6 +44,8 @@ class OnnxFile:
         self.data_files: set[Path] = set()
         """The other files that have been read for their tensors."""
         self.notes: list[str] = []
+        self.quantized_nodes: set[str] = set()
+        """Those that a walk has found to take dequantized weights."""
         self._elements = 0
         self._arrays: dict[int, tuple[TensorProto, Array]] = {}
         for count, _ in enumerate(nodes_within(list(self.model.graph.node))):

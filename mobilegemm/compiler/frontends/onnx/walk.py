@@ -42,6 +42,7 @@ from mobilegemm.compiler.tensor import Tensor, Value
 from mobilegemm.discover import modules_in
 from mobilegemm.errors import InputError
 from mobilegemm.recipes.model import ModelFile
+from mobilegemm.user_input.arguments import Array
 
 modules_in(lowerings)
 
@@ -86,6 +87,8 @@ class Walk:
         self._origins: dict[int, tuple[Tensor, frozenset[str]]] = {}
         """By a tensor's identity, the model's inputs that it depends on."""
         self._dequantized: dict[int, Any] = {}
+        self._widened: dict[int, Array] = {}
+        """By their identity, the constants that come from quantized weights."""
         self._visited = 0
 
     def __call__(self, b: Builder, inputs: dict[str, Value]) -> dict[str, Value]:
@@ -136,6 +139,13 @@ class Walk:
         return frozenset().union(
             *(self._origins[id(x)][1] for x in tensors if id(x) in self._origins)
         )
+
+    def _follow_weights(self, proto: NodeProto, inputs: list[Any], results: list[Any]) -> None:
+        stored = inputs[0] if proto.op_type == "DequantizeLinear" else None
+        are_weights = isinstance(stored, np.ndarray) and stored.ndim > 1 and stored.itemsize < 4
+        if are_weights or any(id(x) in self._widened for x in inputs):
+            self._widened |= {id(x): x for x in results if isinstance(x, np.ndarray)}
+            self._source.quantized_nodes.add(node_name(proto))
 
     def _body(self, graph: GraphProto, outer: _Scope, given: Any, wanted: Any) -> list[Any]:
         """Some outputs of a loop's body, for these inputs."""
@@ -192,6 +202,7 @@ class Walk:
                 raise ValueError(f"it has {len(proto.output)} outputs")
             for value in results:
                 self._depends(value, self._origin(inputs))
+            self._follow_weights(proto, inputs, results)
             return results
         except _BodyError:
             return [_FAILED] * len(proto.output)
