@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -20,9 +20,11 @@ from mobilegemm.user_input.terminal import printable
 
 if TYPE_CHECKING:
     from mobilegemm.cli.runs import Run
+    from mobilegemm.codegen.model.interface import Port
     from mobilegemm.hardware.target import Target
     from mobilegemm.measure.jobs.runner import Runner
     from mobilegemm.measure.model.cases import ModelCheck
+    from mobilegemm.measure.model.stepwise import Steps
     from mobilegemm.measure.verifying.verify import TierResult
     from mobilegemm.recipes.recipe import Options
     from mobilegemm.toolchain.compile import Track
@@ -69,7 +71,26 @@ def _explained(
         yield result
 
 
-def _print_errors(model: ModelCheck, allowed: float | None) -> bool:
+def _print_allowances(model: ModelCheck, steps: Steps | None) -> None:
+    def shares(allowed: Callable[[Port], float]) -> dict[str, float]:
+        outputs = (port for port in model.signature.outputs if model.scales[port])
+        return {port.name: allowed(port) / model.scales[port] for port in outputs}
+
+    def say(start: str, found: dict[str, float]) -> None:
+        listed = ", ".join(f"{output} {share:.1e}" for output, share in found.items())
+        click.echo(printable(f"{start}: {listed}"))
+
+    against = "the same precisions in NumPy" if model.is_lowered else model.oracle.name
+    tightest = shares(lambda port: model.allowed(port).most)
+    say(f"Since roundings can go either way, it may differ from {against} by", tightest)
+    if steps:
+        tightest = shares(lambda port: min(steps.allowed[port], model.allowed(port).most))
+        say("Call by call, the closest quarter of its calls may differ by", tightest)
+    if max(tightest.values()) > _WIDE_ALLOWANCE:
+        click.echo("That is too wide to prove much: on these inputs, the model is unstable.")
+
+
+def _print_errors(model: ModelCheck, steps: Steps | None, allowed: float | None) -> bool:
     """Says whether they are beyond what is allowed."""
     from mobilegemm.cli.precision import error_sentence
     from mobilegemm.measure.model.data import Calls
@@ -79,14 +100,7 @@ def _print_errors(model: ModelCheck, allowed: float | None) -> bool:
     other = model.oracle.name + " in float32" * model.is_lowered
     click.echo(error_sentence(name, calls, other, model.errors))
     if model.spreads:
-        outputs = (port for port in model.signature.outputs if model.scales[port])
-        shares = {port.name: model.allowed(port).most / model.scales[port] for port in outputs}
-        listed = ", ".join(f"{output} {share:.1e}" for output, share in shares.items())
-        against = "the same precisions in NumPy" if model.is_lowered else model.oracle.name
-        said = f"Since roundings can go either way, it may differ from {against} by: {listed}"
-        click.echo(printable(said))
-        if max(shares.values()) > _WIDE_ALLOWANCE:
-            click.echo("That is too wide to prove much: on these inputs, the model is unstable.")
+        _print_allowances(model, steps)
     # The oracle's floats are not quite our own, which the error is a distance from.
     most = (
         math.inf
@@ -109,26 +123,26 @@ def verify(targets: list[Target], devices: tuple[str, ...], options: Options) ->
     from mobilegemm.cli.runs import Runs
     from mobilegemm.measure import gpu
     from mobilegemm.measure.model.cases import model_checks
+    from mobilegemm.measure.model.stepwise import steps_of
     from mobilegemm.measure.verifying.verify import builtin_checks, verify
     from mobilegemm.measure.verifying.workload import on_every_schedule
 
     models = model_checks(options) if options.models else []
+    steps = list(map(steps_of, models))
+    cases = [x.case() for x in (*models, *steps) if x]
 
     def work(runner: Runner, track: Track) -> Iterable[TierResult]:
         if options.backend == "opencl":
             variants = gpu.variants()
             return track(gpu.verify(runner, variants), len(variants), f"Verifying {runner.title}")
         recipe = runner.build.recipe
-        checks = (
-            on_every_schedule(recipe, [model.case() for model in models])
-            if models
-            else builtin_checks(recipe)
-        )
+        checks = on_every_schedule(recipe, cases) if models else builtin_checks(recipe)
         results = track(verify(runner, checks), len(checks), f"Verifying {runner.title}")
         return _explained(runner, results, models)
 
     runs = Runs(work, _show)
     runs.start(devices, targets, options)
-    beyond = sum(_print_errors(model, options.max_error) for model in models if model.errors)
+    pairs = zip(models, steps, strict=True)
+    beyond = sum(_print_errors(model, x, options.max_error) for model, x in pairs if model.errors)
     failures = sum(len(tier.failures) for run in runs.runs for tier in run.results)
     runs.conclude(failures + beyond, "cases")

@@ -1,6 +1,7 @@
 """Measuring what a lower precision loses, choosing precisions by it, and verifying the result."""
 
 import re
+import shutil
 import tomllib
 import wave
 from dataclasses import replace
@@ -16,6 +17,7 @@ from compiler.sketch import Sketch, dense_model
 from mobilegemm.codegen.model.interface import library_interface
 from mobilegemm.compiler.functions import FUNCTIONS
 from mobilegemm.compiler.model import read_model
+from mobilegemm.compiler.passes import precision
 from mobilegemm.errors import InputError
 from mobilegemm.measure.model.data import given_calls
 from mobilegemm.measure.model.interpreted import interpreted
@@ -98,6 +100,18 @@ def test_verify_finds_a_fault_that_is_smaller_than_the_precisions_loss(file, tmp
         assert "or from the lower precision" in cli(*given, status=1).stdout
     sabotage(monkeypatch, "Tanh", lambda b, node, x: b.map(lambda v: v / (1 + abs(v)), x))
     assert "first node that differs is 'squash'" in cli(*given, status=1).stdout
+
+
+def test_verify_finds_a_fault_in_the_pass_that_lowers(file, tmp_path, monkeypatch):
+    def with_larger_scales(rows, as_bytes=precision._as_bytes):
+        values, scales = as_bytes(rows)
+        return values, scales * np.float32(1.002)
+
+    monkeypatch.setattr(precision, "_as_bytes", with_larger_scales)
+    # A name of its own keeps this faulty library apart in the cache.
+    path = shutil.copy(file.path, tmp_path / "faulty.onnx")
+    given = ("verify", path, *STATE, "--precision", "int8", "--target", quick_host(tmp_path))
+    assert "faulty, call by call: output 'y' is off by" in cli(*given, status=1).stdout
 
 
 def test_run_time_sizes_are_interpreted_at_each_size(tmp_path):

@@ -22,6 +22,7 @@ from mobilegemm.measure.model.interpreted import Spread, interpreted, largest, s
 from mobilegemm.measure.model.litert import LiteRtOracle
 from mobilegemm.measure.model.loss import distance, share
 from mobilegemm.measure.model.oracle import Frame, OnnxOracle, Oracle
+from mobilegemm.measure.model.rounded import rounded
 from mobilegemm.measure.verifying.case import Case
 from mobilegemm.recipes.model import ModelFile
 from mobilegemm.recipes.recipe import Options
@@ -29,12 +30,14 @@ from mobilegemm.reference.expected import Expected
 from mobilegemm.user_input.arguments import Array
 
 _FILLERS: dict[str, Any] = {"f": np.nan, "b": False}
-_MOST_BUFFERS = 900
-_SPREADS = 3
+MOST_BUFFERS = 900
+SPREADS = 3
 """A result may be off by so many times what the roundings near ties were seen to change."""
 _RIVAL_SPREADS = 2
 """Or by so many times what the oracle's own kernels differ by, and one step."""
 _ByCall = dict[int, Array]
+_Reader = Callable[[Port, Mapping[int, Sequence[int]], bytes], str | None]
+"""Takes a port, its shape in some calls, and their results. Says what is wrong, if anything is."""
 
 
 def oracle_for(file: ModelFile, shapes: Mapping[str, Any]) -> Oracle:
@@ -52,7 +55,7 @@ def _exact(file: ModelFile) -> ModelFile:
 class ModelCheck:
     """Some frames of one model, with what its oracle makes of them.
 
-    Below float32, the library must give what NumPy makes of the lowered model instead. That in turn
+    Below float32, the library must give what NumPy makes of the rounded model instead. That in turn
     counts only if the same model in float32 gives what the oracle does.
     """
 
@@ -69,10 +72,10 @@ class ModelCheck:
     """The earliest frame in which a job met a wrong output."""
 
     def __post_init__(self) -> None:
-        self._ports = [*self.signature.outputs]
-        self._ports += [port for port in self.signature.states if port.name in self.file.states]
+        self.ports = [*self.signature.outputs]
+        self.ports += [port for port in self.signature.states if port.name in self.file.states]
         self._original = self._results(self.oracle)
-        self._leeway = self._oracles_own_spreads()
+        self.leeway = self._oracles_own_spreads()
         self.scales = {
             port: max(map(largest, each.values()), default=0)
             for port, each in self._original.items()
@@ -80,21 +83,21 @@ class ModelCheck:
         exact = _exact(self.file)
         self._expected = self._original
         self.is_lowered = read_model(self.file).layers != read_model(exact).layers
-        plain = read_model(exact if self.is_lowered else self.file).graph
+        plain = self.reference = read_model(exact if self.is_lowered else self.file).graph
         self.spreads = spreads(plain, self.frames)
         if self.is_lowered and not any(
             itertools.starmap(self._problem, self._interpreted(plain).items())
         ):
-            graph = read_model(self.file).graph
+            graph = self.reference = rounded(self.file)
             self._expected, self.spreads = self._interpreted(graph), spreads(graph, self.frames)
-            self._leeway = {}
+            self.leeway = {}
 
     def _name_in_file(self, port: Port) -> str:
         return self.file.states[port.name] if port.kind == "state" else port.name
 
     def _results(self, oracle: Oracle) -> dict[Port, _ByCall]:
         results = expected_outputs(self.file, self.signature, oracle, self.frames)
-        names = {port: self._name_in_file(port) for port in self._ports}
+        names = {port: self._name_in_file(port) for port in self.ports}
         return {
             port: {call: x[name] for call, x in enumerate(results) if name in x}
             for port, name in names.items()
@@ -121,13 +124,18 @@ class ModelCheck:
     def _may_be_probabilities(self, port: Port) -> bool:
         return port.dtype.kind == "f" and all((x >= 0).all() for x in self._original[port].values())
 
-    def allowed(self, port: Port) -> Spread:
-        """How far this output or state may be from what is expected."""
+    def rounding(self, port: Port) -> float:
+        """How far floats alone may take this output or state from what is expected."""
         rounding = self.oracle.tolerance * self.scales[port] * (port.dtype.kind == "f")
         if rounding < self.oracle.sigmoid_error and self._may_be_probabilities(port):
             rounding = self.oracle.sigmoid_error
-        ours, theirs = self.spreads.get(port.name, (0, 0)), self._leeway.get(port, (0, 0))
-        return Spread(*(rounding + max(_SPREADS * x, y) for x, y in zip(ours, theirs, strict=True)))
+        return rounding
+
+    def allowed(self, port: Port) -> Spread:
+        """How far this output or state may be from what is expected."""
+        ours, theirs = self.spreads.get(port.name, (0, 0)), self.leeway.get(port, (0, 0))
+        pairs = zip(ours, theirs, strict=True)
+        return Spread(*(self.rounding(port) + max(SPREADS * x, y) for x, y in pairs))
 
     def _problem(self, port: Port, actual: _ByCall) -> tuple[int, str] | None:
         """The first call that is wrong, and how."""
@@ -169,7 +177,7 @@ class ModelCheck:
         sizes = zip(self.signature.sizes, sizes_of(self.signature, self.frames[call]), strict=True)
         return [size.allowed.index(value) for size, value in sizes]
 
-    def _add_calls(self, job: Job, model: Pointer, calls: Sequence[int]) -> None:
+    def add_calls(self, job: Job, model: Pointer, calls: Sequence[int], read: _Reader) -> None:
         """These share one buffer for each array."""
         ports, places = self.signature, {call: self._places(call) for call in calls}
         shapes = {
@@ -194,7 +202,15 @@ class ModelCheck:
                 for p, x in buffers.items()
             }
         for port in ports.outputs:
-            job.read(buffers[port], partial(self._read, port, shapes[port]))
+            job.read(buffers[port], partial(read, port, shapes[port]))
+
+    def add_states(self, job: Job, model: Pointer, call: int, read: _Reader) -> None:
+        """Reads those that the user named, after that call."""
+        for port in (port for port in self.ports if port.kind == "state"):
+            size = port.size * port.dtype.itemsize
+            values = job.buffer(bytes(size))
+            job.call("mg_model_get_state", model=model, state=port.number, values=values, size=size)
+            job.read(values, partial(read, port, {call: fixed(port.shape)}))
 
     def _script(
         self, count: int, prepare: Callable[[Job, Pointer], None], job: Job, _: object
@@ -205,17 +221,13 @@ class ModelCheck:
             range(count),
         )
         # With run-time sizes each call gets its own buffers, so that they end at a guard page.
-        apart = ports.sizes and count * len(ports.inputs + ports.outputs) <= _MOST_BUFFERS
+        apart = ports.sizes and count * len(ports.inputs + ports.outputs) <= MOST_BUFFERS
         # Calls that carry no state go backward, so that the last, which is timed, is the largest.
         for group in (
             [[call] for call in calls[:: 1 if ports.states else -1]] if apart else [list(calls)]
         ):
-            self._add_calls(job, model, group)
-        for port in (port for port in self._ports if port.kind == "state"):
-            size = port.size * port.dtype.itemsize
-            values = job.buffer(bytes(size))
-            job.call("mg_model_get_state", model=model, state=port.number, values=values, size=size)
-            job.read(values, partial(self._read, port, {count - 1: fixed(port.shape)}))
+            self.add_calls(job, model, group, self._read)
+        self.add_states(job, model, count - 1, self._read)
         job.operations *= count
         prepare(job, model)
 

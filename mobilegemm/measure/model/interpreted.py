@@ -6,7 +6,7 @@ more than float rounding, and by how much depends on the model and its inputs.
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -25,6 +25,8 @@ from mobilegemm.user_input.arguments import Array
 
 _NEAR_A_TIE = 2**-11
 """Of a step. It is more than float rounding moves a value of 255 steps."""
+_USUALLY_MOVED = 2**-13
+"""Of a step. Float rounding moves most values by much less."""
 _HALF_SUMS = 2**-9
 """About the share of a sum that is lost by adding a hundred terms in half floats."""
 _SAMPLES, _MOST_PAIRS = 24, 4
@@ -68,23 +70,46 @@ def _places(graph: Graph, frame: Frame) -> list[int]:
     return [size.allowed.index(found[size.value]) for size in graph.sizes]
 
 
-def interpreted(graph: Graph, frames: Sequence[Frame]) -> list[Frame]:
-    """Each call's outputs. The last has the states too, under their inputs' names."""
+def _states(graph: Graph, memory: Memory) -> Frame:
+    shown = {x: replace(x, data=None) for x in graph.states}  # whose own data is their start
+    seen = memory | {x: np.zeros(x.size, x.dtype) for x in shown.values()}
+    for nest in graph.state_views:
+        run_nest(replace(nest, out=Ref(shown[nest.out.buffer], nest.out.at)), seen)
+    return {x.name: seen[x].reshape(x.shape) for x in shown.values()}
+
+
+def first_states(graph: Graph) -> Frame:
+    return {x.name: np.zeros(x.size, x.dtype) if x.data is None else x.data for x in graph.states}
+
+
+def _starting_from(graph: Graph, states: Frame) -> Graph:
+    def given(ref: Ref) -> Ref:
+        data = np.ravel(states[ref.buffer.name]).astype(ref.buffer.dtype)
+        return Ref(replace(ref.buffer, data=data), ref.at)
+
+    views = tuple(replace(nest, out=given(nest.out)) for nest in graph.state_views)
+    return replace(graph, state_views=views)
+
+
+def each_call(graph: Graph, frames: Sequence[Frame], start: Frame | None = None) -> Iterator[Frame]:
+    """Its outputs, and the states that it leaves under their inputs' names."""
     memory: Memory = {}
-    results = []
+    started = _starting_from(graph, start) if start else graph
     for frame in frames:
         places = _places(graph, frame)
-        outputs = run_graph(_at_sizes(graph, places), frame, memory)
+        outputs = run_graph(_at_sizes(started, places), frame, memory)
         for buffer in graph.outputs:
             shape = [evaluated(extent, places) for extent in buffer.extents]
             outputs[buffer.name] = outputs[buffer.name].ravel()[: math.prod(shape)].reshape(shape)
-        results.append(outputs)
-    # A state's own data is its start, which must stay as it is.
-    shown = {x: replace(x, data=None) for x in graph.states}
-    for nest in graph.state_views:
-        run_nest(replace(nest, out=Ref(shown[nest.out.buffer], nest.out.at)), memory)
-    results[-1] |= {x.name: memory[x].reshape(x.shape) for x in shown.values() if x in memory}
-    return results
+        yield outputs | _states(graph, memory)
+
+
+def interpreted(graph: Graph, frames: Sequence[Frame]) -> list[Frame]:
+    """Each call's outputs. The last has the states too."""
+    return [
+        result if number == len(frames) else {x.name: result[x.name] for x in graph.outputs}
+        for number, result in enumerate(each_call(graph, frames), 1)
+    ]
 
 
 class Spread(NamedTuple):
@@ -102,12 +127,12 @@ class Spread(NamedTuple):
         return Spread(largest(apart), math.sqrt(apart @ apart / max(len(apart), 1)))
 
 
-def _leaning(nest: Nest, by: float) -> Nest:
+def _leaning(nest: Nest, by: float, near: float) -> Nest:
     """Each rounding leans this way. Noise on the weights stands for the roundings of half sums."""
 
     def lean(x: Expr) -> Expr:
         if x.op == "nearest":
-            return call(x.op, x.args[0] + by * _NEAR_A_TIE)
+            return call(x.op, x.args[0] + by * near)
         if x.op == "load" and x.data.buffer.dtype == np.float16 and nest.in_halves:
             weights, at = x.data
             signs = np.random.default_rng(int(abs(by) * 2)).choice([-1.0, 1.0], weights.size)
@@ -121,17 +146,37 @@ def _leaning(nest: Nest, by: float) -> Nest:
     return nest.rewritten(lean)
 
 
+def _leaning_pairs(graph: Graph, calls: int, near: float) -> list[list[Graph]]:
+    def leaning(by: float) -> Graph:
+        return graph.with_every_nest(_leaning(nest, by, near) for nest in graph.every_nest)
+
+    leans = (1 + pair / 2 for pair in range(min(math.ceil(_SAMPLES / calls), _MOST_PAIRS)))
+    return [[leaning(by), leaning(-by)] for by in leans]
+
+
 def spreads(graph: Graph, frames: Sequence[Frame]) -> dict[str, Spread]:
     """Of each result, between rounding near-ties up and down. Empty if nothing is rounded."""
     if not any(nest.in_halves or "nearest" in (x.op for x in nest.parts) for nest in graph.nests):
         return {}
-
-    def run(by: float) -> list[Frame]:
-        return interpreted(graph.with_every_nest(_leaning(x, by) for x in graph.every_nest), frames)
-
-    leans = [1 + pair / 2 for pair in range(min(math.ceil(_SAMPLES / len(frames)), _MOST_PAIRS))]
-    pairs = [pair for by in leans for pair in zip(run(by), run(-by), strict=True)]
+    pairs = [
+        pair
+        for up, down in _leaning_pairs(graph, len(frames), _NEAR_A_TIE)
+        for pair in zip(interpreted(up, frames), interpreted(down, frames), strict=True)
+    ]
     return {
         name: Spread.of((up[name], down[name]) for up, down in pairs if name in up)
         for name in pairs[-1][0]
+    }
+
+
+def usual_spreads(graph: Graph, calls: Sequence[tuple[Frame, Frame]]) -> dict[str, float]:
+    """The same for the median call, of those given as inputs and states to start from."""
+    pairs = [
+        [next(each_call(x, [frame], start)) for x in both]
+        for both in _leaning_pairs(graph, len(calls), _USUALLY_MOVED)
+        for frame, start in calls
+    ]
+    return {
+        name: float(np.median([Spread.of([(up[name], down[name])]).most for up, down in pairs]))
+        for name in pairs[0][0]
     }
