@@ -82,6 +82,10 @@ def _with_choices(options: Options, allowed: float, is_result: bool) -> Options:
 
 def _print_errors(options: Options) -> None:
     """Of each model that runs below float32."""
+    for file in options.models:
+        if file.precision not in (None, "f32") and not is_lowered(file):
+            unchanged = f"Note: {file.name} has no float layer that {file.precision} applies to"
+            click.echo(printable(unchanged), err=True)
     if not options.data and not any(map(is_lowered, options.models)):
         return
     for file, calls in zip(options.models, calls_of(options), strict=True):

@@ -142,6 +142,10 @@ def verify(targets: list[Target], devices: tuple[str, ...], options: Options) ->
 
     runs = Runs(work, _show)
     runs.start(devices, targets, options)
+    for model in (model for model in models if not any(model.scales.values())):
+        said = f"{model.signature.name} gave only zeros to check, which proves little"
+        more = ": a stream needs more calls than its delay or its window" * bool(model.file.stream)
+        click.echo(printable(said + more))
     pairs = zip(models, steps, strict=True)
     beyond = sum(_print_errors(model, x, options.max_error) for model, x in pairs if model.errors)
     failures = sum(len(tier.failures) for run in runs.runs for tier in run.results)

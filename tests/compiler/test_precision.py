@@ -125,3 +125,9 @@ def test_a_weight_beyond_half_floats_and_an_unknown_layer_are_refused(tmp_path):
         mg.compile(path, precisions={"fcc": "int8"})
     with pytest.raises(InputError, match="must be one of f32, f16"):
         mg.compile(path, precision="int4")
+
+
+def test_a_precision_that_changes_nothing_says_so(tmp_path):
+    path = dense_model(tmp_path / "m.onnx", normal(3, 2))
+    said = cli("generate", path, "--precision", "int8", "--target", "host", "-o", tmp_path / "out")
+    assert "m has no float layer that int8 applies to" in said.stderr

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from support import cli, normal
+from support import cli, normal, quick_host
 from torch import nn
 from torch.nn import functional
 
@@ -188,6 +188,11 @@ def test_a_stream_can_be_saved_and_restored(models):
     saved, first = model.get_state(), [model(chunk) for chunk in chunks]
     model.set_state(saved)
     np.testing.assert_array_equal([model(chunk) for chunk in chunks], first)
+
+
+def test_verify_says_if_its_calls_end_within_the_delay(files, tmp_path):
+    given = ("--stream", "x=2:2", "--frames", 2, "--target", quick_host(tmp_path))
+    assert "needs more calls than its delay" in cli("verify", files["unpadded"].path, *given).stdout
 
 
 def test_verify_on_arm(files, tmp_path, need):

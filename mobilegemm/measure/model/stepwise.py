@@ -89,5 +89,6 @@ def steps_of(check: ModelCheck) -> Steps | None:
     allowed = {
         x: check.rounding(x) + max(SPREADS * usual[x.name], check.leeway.get(x, (0, 0))[0])
         for x in check.ports
+        if check.scales[x]
     }
     return Steps(check, {n: starts[n] for n in calls}, {n: results[n] for n in calls}, allowed)
