@@ -104,7 +104,7 @@ def _print_errors(model: ModelCheck, steps: Steps | None, allowed: float | None)
     # The oracle's floats are not quite our own, which the error is a distance from.
     most = (
         math.inf
-        if allowed is None or not is_lowered(model.file)
+        if allowed is None or model.is_widened or not is_lowered(model.file)
         else allowed + model.oracle.tolerance
     )
     if beyond := max(model.errors.values()) > most:

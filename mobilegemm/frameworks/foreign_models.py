@@ -42,6 +42,8 @@ _FORMATS = (
         b"ORTM",
         4,
     ),
+    _Format("a MediaPipe bundle", ".task", "unzip it, and use the .tflite files in it"),
+    _Format("compressed with gzip", ".gz .tgz", "unpack it", b"\x1f\x8b"),
     _Format(
         "a zip archive, as PyTorch and Keras save them",
         "",

@@ -220,6 +220,8 @@ def test_help_says_what_the_files_are_and_offers_only_what_applies(command):
         ("net.pb", b"\x0a\xff", "TensorFlow graph.*from_frozen_graph"),
         ("net.h5", b"\x89HDF\r\n", "Keras model.*from_keras_model"),
         ("net.ort", b"\x14\0\0\0ORTM", "onnxruntime's own format.*the .onnx file"),
+        ("packed.tflite", b"\x1f\x8b\x08", "compressed with gzip.*unpack it"),
+        ("hands.task", b"\0\0PK\x03\x04", "MediaPipe bundle.*unzip it"),
         ("renamed.tflite", b"\x89HDF\r\n", "Keras model"),
         ("net", b"PK\x03\x04\x80", "zip archive"),
     ],

@@ -81,6 +81,8 @@ class ModelCheck:
             for port, each in self._original.items()
         }
         exact = _exact(self.file)
+        self.is_widened = exact.precision != self.file.in_float32.precision
+        """Whether the oracle is more exact than the file, so that the errors include its own."""
         self._expected = self._original
         self.is_lowered = read_model(self.file).layers != read_model(exact).layers
         plain = self.reference = read_model(exact if self.is_lowered else self.file).graph

@@ -131,6 +131,11 @@ def test_a_quantized_model_keeps_its_types_and_its_variable(tmp_path):
         model.reset()
 
 
+def test_a_model_with_its_own_state_is_not_streamed_again(tmp_path):
+    path = wake_word().save(tmp_path / "m.tflite").path
+    assert "it keeps its own state" in refusal(path, "--stream", "audio=1")
+
+
 def test_checking_a_model_leaves_its_states_start_alone(tmp_path):
     file = wake_word().save(tmp_path / "m.tflite")
     (state,) = read_model(file).graph.states

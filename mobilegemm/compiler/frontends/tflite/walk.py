@@ -150,13 +150,17 @@ class Walk:
             self._graph(graph, [], [], effects=True)
         written = self._written()
         names = {key: key for key in self._variables if written is None or key in written}
+        if names and self._b.endless:
+            raise UnsupportedError(
+                "it keeps its own state from call to call, so it takes no --stream"
+            )
         for graph in self._reachable(once=False):
             for slot in (slot for slot in graph.tensors if slot.is_variable and not slot.problem):
                 zero = int(slot.steps.zero) if slot.steps and slot.dtype == np.int8 else 0
                 shape = [n if n >= 0 else 1 for n in slot.shape]
                 self._variables[id(slot)] = full(self._b, shape, zero, slot.dtype)
                 names[id(slot)] = slot.name or "variable"
-        # A streamed model is the offline one on an endless input, and so starts only once.
+        # A streamed layer is the offline one on an endless input, and so starts only once.
         taken, buffers = set(self._source.inputs), {}
         for key, name in () if self._b.endless else names.items():
             while name in taken:
