@@ -35,6 +35,7 @@ def test_the_cpus_cases_pass_in_every_variant():
     assert re.findall(r"^  (\w+) on .*: \d+ cases, passed$", output, re.M) == list(VARIANTS)
     on_cpu = builtin_checks(RECIPE)[RECIPE.target.tiers[0]]
     on_both = [case for case in on_cpu if not case.kernel.startswith("rows_convert")]
+    on_both = [case for case in on_both if "planned=True" not in case.name]  # a CPU call only
     assert {case.name for case in on_both} < {case.name for case in gpu.checks(RECIPE)}
 
 

@@ -210,14 +210,6 @@ def _planned_checks(recipe: Recipe, isa: Isa) -> Iterator[Case]:
         )
     for n, beta in itertools.product((8 * lanes + 1, 9 * lanes + 2), (0, -1)):
         yield Gemm(19, n, 2, "transposed", c="padded", beta=beta, planned=True).case("f32_small")
-    yield Gemm(13, 21, 5, "transposed", "transposed", beta=2).case("f32_small")
-    yield Gemm(9, 53, 40, "transposed", beta=2, a_batch=(2,), b_batch=(2,)).case(
-        "f32_small", blocking=_SMALL_BLOCKS
-    )
-    for blocking in ({}, _SMALL_BLOCKS):  # sums that go through a buffer
-        yield Gemm(2, 23, 300, "spaced", c="spaced", alpha=0.7, beta=2).case(
-            "f32_small", blocking=blocking
-        )
     yield Gemm(900, 19, 40, "transposed", planned=True).case("f32_small", threads=2)
     for a, b in itertools.product(("dense", "transposed"), repeat=2):
         yield Gemm(3, 2, 3, a, b, b, planned=True).case()
@@ -228,6 +220,14 @@ def _planned_checks(recipe: Recipe, isa: Isa) -> Iterator[Case]:
 
 def _small_checks(recipe: Recipe, isa: Isa) -> Iterator[Case]:
     lanes = isa.vector.lanes
+    yield Gemm(13, 21, 5, "transposed", "transposed", beta=2).case("f32_small")
+    yield Gemm(9, 53, 40, "transposed", beta=2, a_batch=(2,), b_batch=(2,)).case(
+        "f32_small", blocking=_SMALL_BLOCKS
+    )
+    for blocking in ({}, _SMALL_BLOCKS):  # sums that go through a buffer
+        yield Gemm(2, 23, 300, "spaced", c="spaced", alpha=0.7, beta=2).case(
+            "f32_small", blocking=blocking
+        )
     for m, n in itertools.product((1, 2, 4, 5), (1, 2, 3, lanes - 1, lanes, lanes + 1)):
         yield Gemm(m, n, 3, c="padded").case("f32_small")
         yield Gemm(m, n, 2, "spaced", "transposed", "reversed", alpha=0.7, beta=2).case(
