@@ -26,6 +26,8 @@ Point = tuple[Affine, ...]
 INT32 = np.dtype(np.int32)
 _MOST_KNOWN = 64
 _SPARE_PIECES, _PIECES_FOR_EACH_BUFFER = 12, 4
+_ELEMENTS_FOR_A_PIECE, _MOST_LARGE_PIECES = 2048, 128
+"""A large value may take more pieces, since the alternative is a table as large as itself."""
 
 
 def loops_over(shape: Sequence[Extent]) -> tuple[tuple[Loop, ...], Point]:
@@ -254,6 +256,7 @@ class Storage:
             self.spend(value.numbers.size)
             sources = np.count_nonzero(np.bincount(self._owners(value.numbers).ravel()))
             most = _SPARE_PIECES + _PIECES_FOR_EACH_BUFFER * int(sources)
+            most += min(value.numbers.size // _ELEMENTS_FOR_A_PIECE, _MOST_LARGE_PIECES)
             found = views.pieces(value.numbers, self._owners, most)
             if found is None:
                 value = self._gathered(value)
