@@ -27,6 +27,7 @@ def test_android_library(tmp_path, abi):
         f"{abi}/{library.name}"
     ]
     assert entry["bytes"] == library.stat().st_size
+    assert not abi.startswith("arm") or entry["bytes"] < 200 * 1024
 
 
 def test_name_and_cblas(tmp_path, need):
