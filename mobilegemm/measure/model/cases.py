@@ -73,7 +73,8 @@ class ModelCheck:
 
     def __post_init__(self) -> None:
         self.ports = [*self.signature.outputs]
-        self.ports += [port for port in self.signature.states if port.name in self.file.states]
+        self._sources = {**self.oracle.variables, **self.file.states}
+        self.ports += [port for port in self.signature.states if port.name in self._sources]
         self._original = self._results(self.oracle)
         self.leeway = self._oracles_own_spreads()
         self.scales = {
@@ -86,7 +87,8 @@ class ModelCheck:
         self._expected = self._original
         self.is_lowered = read_model(self.file).layers != read_model(exact).layers
         plain = self.reference = read_model(exact if self.is_lowered else self.file).graph
-        self.spreads = spreads(plain, self.frames)
+        self.spreads = spreads(plain, self.frames, self.oracle.coarse_ties)
+        self._narrow_leeway(plain)
         if self.is_lowered and not any(
             itertools.starmap(self._problem, self._interpreted(plain).items())
         ):
@@ -95,7 +97,7 @@ class ModelCheck:
             self.leeway = {}
 
     def _name_in_file(self, port: Port) -> str:
-        return self.file.states[port.name] if port.kind == "state" else port.name
+        return self._sources[port.name] if port.kind == "state" else port.name
 
     def _results(self, oracle: Oracle) -> dict[Port, _ByCall]:
         results = expected_outputs(self.file, self.signature, oracle, self.frames)
@@ -115,6 +117,17 @@ class ModelCheck:
                 apart = Spread.of(pairs) if pairs else (0, 0)
                 found[port] = Spread(*(step + _RIVAL_SPREADS * x for x in apart))
         return found
+
+    def _narrow_leeway(self, graph: Graph) -> None:
+        """The library gets no more of it than the same model in NumPy needs."""
+        for port, calls in self._interpreted(graph).items() if self.leeway else ():
+            pairs = [(x, self._original[port][call]) for call, x in calls.items()]
+            needed, ties = (
+                Spread.of(pairs) if pairs else (0, 0),
+                self.spreads.get(port.name, (0, 0)),
+            )
+            each = zip(self.leeway[port], needed, ties, strict=True)
+            self.leeway[port] = Spread(*(min(most, x + SPREADS * tie) for most, x, tie in each))
 
     def _interpreted(self, graph: Graph) -> dict[Port, _ByCall]:
         results = interpreted(graph, self.frames)
@@ -207,7 +220,7 @@ class ModelCheck:
             job.read(buffers[port], partial(read, port, shapes[port]))
 
     def add_states(self, job: Job, model: Pointer, call: int, read: _Reader) -> None:
-        """Reads those that the user named, after that call."""
+        """Reads those that the oracle shows, after that call."""
         for port in (port for port in self.ports if port.kind == "state"):
             size = port.size * port.dtype.itemsize
             values = job.buffer(bytes(size))

@@ -154,13 +154,13 @@ def _leaning_pairs(graph: Graph, calls: int, near: float) -> list[list[Graph]]:
     return [[leaning(by), leaning(-by)] for by in leans]
 
 
-def spreads(graph: Graph, frames: Sequence[Frame]) -> dict[str, Spread]:
+def spreads(graph: Graph, frames: Sequence[Frame], near: float = 0) -> dict[str, Spread]:
     """Of each result, between rounding near-ties up and down. Empty if nothing is rounded."""
     if not any(nest.in_halves or "nearest" in (x.op for x in nest.parts) for nest in graph.nests):
         return {}
     pairs = [
         pair
-        for up, down in _leaning_pairs(graph, len(frames), _NEAR_A_TIE)
+        for up, down in _leaning_pairs(graph, len(frames), max(near, _NEAR_A_TIE))
         for pair in zip(interpreted(up, frames), interpreted(down, frames), strict=True)
     ]
     return {

@@ -11,6 +11,8 @@ from mobilegemm.measure.model.oracle import TOLERANCE, Frame, Oracle
 from mobilegemm.recipes.model import ModelFile
 
 _NEWEST_DEQUANTIZE = 6
+_COARSE_TIES = 2**-5
+"""A quantized LSTM has 12 bits after the point, where its output has 7."""
 
 
 def _listed(vector: Any) -> list[Any]:
@@ -79,7 +81,7 @@ class EditedFile:
         }
 
     def give(self, outputs: Mapping[str, int]) -> None:
-        self.graph.outputs = list(outputs.values())
+        self.graph.outputs = list(dict.fromkeys(outputs.values()))
         self.signature.outputs = [self._schema.TensorMapT(*pair) for pair in outputs.items()]
 
     def widen_weights(self) -> None:
@@ -104,6 +106,36 @@ class EditedFile:
                         graph.tensors.append(schema.TensorT(tensor.shape, types.FLOAT32))
                         widened.append(schema.OperatorT(len(codes), [n], [x.inputs[place]]))
             graph.operators = widened + _listed(graph.operators)
+
+    def show_variables(self) -> dict[str, str]:
+        """Adds an output for each resource's last value, if only the main graph assigns to any."""
+        operators, places = _listed(self.graph.operators), dict[str, int]()
+        if any(self.kind(x) in ("WHILE", "IF") for x in operators):
+            return {}
+        handles = {
+            x.outputs[0]: x.builtinOptions for x in operators if self.kind(x) == "VAR_HANDLE"
+        }
+        for x in (x for x in operators if self.kind(x) == "ASSIGN_VARIABLE"):
+            parts = (getattr(handles[x.inputs[0]], key, b"") for key in ("container", "sharedName"))
+            places["/".join(map(_text, filter(None, parts)))] = int(x.inputs[1])
+        shown = {name: f"\n{name}" for name in places}  # so that none is an output's name
+        own = {x.name: x.tensorIndex for x in self.signature.outputs}
+        self.give(own | {shown[name]: place for name, place in places.items()})
+        return shown
+
+    def fixed_point_memories(self) -> list[tuple[str, int]]:
+        """Each recurrent operator that is quantized, with the type of its last variable."""
+        return [
+            (self.kind(x), kept[-1].type)
+            for graph in self.model.subgraphs
+            for x in _listed(graph.operators)
+            if (
+                kept := [
+                    graph.tensors[n] for n in x.inputs if n >= 0 and graph.tensors[n].isVariable
+                ]
+            )
+            if _scale(kept[-1])
+        ]
 
     def step_of(self, place: int) -> float:
         """Of an output that is quantized, in its own units."""
@@ -131,10 +163,14 @@ class LiteRtOracle(Oracle):
         with self._failures():
             edited = EditedFile(file.path.read_bytes())
             edited.widen_weights()
+            self.variables, memories = edited.show_variables(), edited.fixed_point_memories()
+            if ("SVDF", litert_module("schema_py_generated").TensorType.INT8) in memories:
+                raise ValueError("an SVDF with an int8 state is for TFLite Micro, and crashes it")
             self._content, signature = edited.to_bytes(), edited.signature
             given = self._fresh().get_input_details()
         self.outputs = [x.name for x in signature.outputs]
         self.steps = {x.name: edited.step_of(x.tensorIndex) for x in signature.outputs}
+        self.coarse_ties = _COARSE_TIES * bool(memories)
         tensors = edited.graph.tensors
         self.signals = {x.name for x in signature.inputs if _scale(tensors[x.tensorIndex])}
         self._rounds = any(

@@ -37,6 +37,10 @@ class Oracle(ABC):
     tolerance: float
     steps: Mapping[str, float] = {}
     """For each output that it computes in fixed point, the size of one step."""
+    variables: Mapping[str, str] = {}
+    """For each state that the file itself keeps, the extra output that shows it."""
+    coarse_ties: float = 0
+    """Of a step, how near a tie its kernels may round the other way, if floats wouldn't."""
     signals: Container[str] = ()
     """The integer inputs that stand for real numbers."""
     sigmoid_error: float = 0

@@ -13,6 +13,7 @@ from compiler.tflite.models import INPUTS, UNITS, handle, looped_gru, run_while,
 from compiler.tflite.sketch import Q, Sketch, on_litert, options
 from mobilegemm.compiler.frontends.tflite.node import LOWERINGS
 from mobilegemm.compiler.model import read_model
+from mobilegemm.compiler.operators.movement import pick
 from mobilegemm.measure.model.cases import model_checks
 from mobilegemm.measure.model.interpreted import interpreted as interpreted_calls
 from mobilegemm.recipes.recipe import Options
@@ -165,6 +166,17 @@ def test_verify_checks_against_litert(tmp_path):
     said = cli("verify", *(file.path for file in files), "--target", "host").stdout
     assert "wake, over 100 calls on drawn inputs, differs from LiteRT by" in said
     assert "hybrid, over 3 calls on drawn inputs, differs from LiteRT in float32 by" in said
+
+
+def test_verify_compares_a_variable_that_no_output_shows(tmp_path, monkeypatch):
+    def late(b, node, x, *_):
+        return pick(b, x, slice(None), slice(3))
+
+    g = wake_word()
+    g.model.buffers[g.graph.tensors[g.graph.operators[-2].inputs[1]].buffer].data = bytes(12 * 32)
+    monkeypatch.setitem(LOWERINGS, "SLICE", LOWERINGS["SLICE"]._replace(run=late))
+    said = cli("verify", g.save(tmp_path / "deaf.tflite").path, "--target", "host", status=1).stdout
+    assert "state 'past'" in said and "output 'scores'" not in said
 
 
 def test_verify_names_the_operator_that_is_wrong(tmp_path, monkeypatch):

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
-from support import ROOT
+from support import ROOT, cli
 
 from compiler.running import ABIS, assert_close, compiled, interpreted, on_every_tier, refusal
 from compiler.tflite.sketch import Q, Sketch, on_litert, options
@@ -474,6 +474,30 @@ def test_a_quantized_lstm_saturates_as_litert_does(tmp_path):
     g.graph.operators[0].intermediates = [g.tensor(kind).number for _ in range(5)]
     file = g.save(tmp_path / "m.tflite")
     assert_within(interpreted(file, g.inputs), next(on_litert(file.path, [g.inputs])), 2)
+
+
+def _quantized_svdf(path, memory):
+    g, how = Sketch(), options("SVDF", rank=2, fusedActivationFunction=RELU)
+    times = Q(whole(12, 3, low=-127, high=127, dtype=memory), 0.01)
+    weights = signed(12, 4, scale=0.01, zero=0), times, Q(whole(6, low=-999, high=999), 2e-5)
+    past = g.variable(Q(np.zeros((1, 36), memory), 0.002), "past")
+    g.add("SVDF", g.input(signed(1, 4)), *weights, past, to=INT8, how=how)
+    return g.save(path)
+
+
+def test_a_quantized_svdf(tmp_path):
+    file, frames = (
+        _quantized_svdf(tmp_path / "m.tflite", np.int16),
+        [{"x0": signed(1, 4).what} for _ in range(5)],
+    )
+    calls = interpreted_calls(read_model(file).graph, frames)
+    for actual, expected in zip(calls, on_litert(file.path, frames), strict=True):
+        assert_within(actual, expected, 1)
+
+
+def test_verify_says_that_litert_has_no_svdf_on_bytes(tmp_path):
+    path = _quantized_svdf(tmp_path / "m.tflite", np.int8).path
+    assert "is for TFLite Micro" in cli("verify", path, "--target", "host", status=1).stderr
 
 
 def _half_weights(g):

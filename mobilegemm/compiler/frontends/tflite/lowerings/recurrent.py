@@ -130,5 +130,6 @@ def svdf(b: Builder, node: Node, *_: Value) -> tuple[Any, ...]:
         (reshape(b, window, (batch, *grouped)), "burm"),
         (reshape(b, times, grouped), "urm"),
     )
-    y = activated(b, node, y if bias is None else b.map(operator.add, y, bias))
+    y = y if bias is None else b.map(operator.add, y, bias)
+    y = y if node.results[0].steps else activated(b, node, y)  # as LiteRT's integer kernel has none
     return _stored(b, node, [4], y, reshape(b, window, past.shape))
