@@ -159,6 +159,8 @@ def broadcast_shapes(*shapes: Sequence[Extent]) -> tuple[Extent, ...]:
     for extents in itertools.zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1):
         long = set(extents) - {1}
         if len(long) > 1:
-            raise ValueError(f"shapes {' and '.join(str(list(x)) for x in shapes)} don't broadcast")
+            listed = " and ".join(str(list(x)) for x in shapes)
+            apart = ", since their run-time sizes can differ" * all(map(varies, long))
+            raise ValueError(f"shapes {listed} don't broadcast{apart}")
         result.append(long.pop() if long else 1)
     return tuple(result[::-1])

@@ -167,6 +167,7 @@ def test_unnamed_sizes_with_one_range_are_shared_if_they_must_be(tmp_path):
     path = g.save(tmp_path / "add.onnx", sizes={"x": [None], "y": [None]}).path
     model = mg.compile(path, shapes={"x": [T], "y": [T]})
     np.testing.assert_array_equal(model(normal(9), normal(9)), 2 * normal(9))
+    assert "sizes can differ" in refusal(path, "--shape", "x=2..9", "--shape", "y=2..8")
 
 
 def test_what_differs_from_size_to_size_is_refused_by_name(tmp_path):
