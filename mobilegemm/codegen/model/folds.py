@@ -4,7 +4,7 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, replace
 
 from mobilegemm.codegen.model.formulas import Block, Formulas, literal_text, sum_name, vector_type
@@ -81,8 +81,10 @@ class Folds:
         each = ahead or (self.nest.sums_bytes and not machine.unsigned_bytes)
         terms = self._terms(block, {} if ahead else None)
         loads = [x for x in walk([self.fold.term]) if x.op == "load"]
-        weights = next(filter(is_packed, loads), None) if crowded and not ahead else None
-        with self._from_here(weights, block.at(0, 0)) if weights is not None else nullcontext():
+        with ExitStack() as pointers:
+            for x in loads if crowded else ():
+                if not x.args and self.operands.of(x, in_term=True).strides.get(block.across):
+                    pointers.enter_context(self._from_here(x, block.at(0, 0)))
             for number, (row, vector) in enumerate(cells):
                 for cell, x in itertools.product(cells[number : number + 2], loads * ahead):
                     terms.text(x, *cell)
