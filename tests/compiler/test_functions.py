@@ -7,8 +7,10 @@ import pytest
 
 from compiler.running import ABIS, on_every_tier
 from compiler.sketch import Sketch
+from compiler.test_precision import integer_products
 from mobilegemm.compiler.functions import FUNCTIONS
 from mobilegemm.compiler.model import read_model
+from mobilegemm.compiler.passes.bytes import with_unsigned_inputs
 
 TINY, HUGE, ULP = float(np.finfo("f").tiny), float(np.finfo("f").max), 2.0**-23
 _SIZES = [0, TINY, 1e-20, 0.5, 1, 1.5, 2, 2.5, 3, 88.7, 89, 4096, 2**23 - 0.5, 2**24, 1e30, HUGE]
@@ -111,9 +113,11 @@ def tiers(request, need, file):
     return on_every_tier(need, request.param, file, arguments())
 
 
-def test_no_function_is_left_out(file):
+def test_no_function_is_left_out(file, tmp_path):
     """But for the steps of recurrent cells, which the random graphs run on every tier."""
-    used = {x.op for nest in read_model(file).graph.nests for x in nest.parts}
+    integers = read_model(integer_products(tmp_path / "m.onnx")[0]).graph
+    graphs = (read_model(file).graph, integers, with_unsigned_inputs(integers))
+    used = {x.op for graph in graphs for nest in graph.nests for x in nest.parts}
     assert set(FUNCTIONS) - used == {"gru_state", "lstm_memory"}
 
 

@@ -97,7 +97,7 @@ def test_each_kernel_is_reached_by_its_own_cases(need, target, tier, family):
         (
             "f32_copy.h",
             r"floor\), columns - whole",
-            "floor), LANES - 1",
+            "floor), row + 1 < rows ? LANES - 1 : columns - whole",
             "between the rows",
         ),
     ],
