@@ -38,7 +38,7 @@ class Steps(NamedTuple):
     zero: Array
 
 
-class Slot(NamedTuple):
+class TensorSpec(NamedTuple):
     """A tensor, as the file declares it."""
 
     name: str
@@ -65,7 +65,7 @@ class Operator(NamedTuple):
 
 
 class Subgraph(NamedTuple):
-    tensors: list[Slot]
+    tensors: list[TensorSpec]
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
     operators: list[Operator]
@@ -111,7 +111,7 @@ def _steps(stored: Any, shape: tuple[int, ...]) -> Steps | None:
     return Steps(scale.reshape(along), np.asarray(zero, np.int32))
 
 
-def _signed(weights: Slot) -> Slot:
+def _signed(weights: TensorSpec) -> TensorSpec:
     """In a float layer, TensorFlow 1 labelled its signed bytes as unsigned."""
     if weights.dtype != np.uint8 or weights.data is None or not weights.steps:
         return weights
@@ -193,7 +193,7 @@ class _Reader:
         dense.flat[places] = values
         return dense
 
-    def _slot(self, tensor: Any) -> Slot:
+    def _spec(self, tensor: Any) -> TensorSpec:
         name, kind = decoded(tensor.Name() or ""), self._types.get(tensor.Type(), "unknown")
         sizes, signature = _vector(tensor, "Shape"), _vector(tensor, "ShapeSignature")
         limits.require_size([1] * min(sizes.size, 99))
@@ -208,7 +208,7 @@ class _Reader:
             "it is quantized in blocks or in a custom way": scales and scales.DetailsType(),
         }
         if problem := next((text for text, holds in problems.items() if holds), ""):
-            return Slot(name, np.dtype(object), shape, problem=problem)
+            return TensorSpec(name, np.dtype(object), shape, problem=problem)
         dtype = np.dtype(np.float32 if "FLOAT" in kind else _TYPES[kind])
         stored = self._buffers[tensor.Buffer()] if self._buffers else np.zeros(0)
         data = None
@@ -219,7 +219,9 @@ class _Reader:
         steps = _steps(scales, shape) if scales and dtype.kind in "iu" else None
         if signature.size == len(shape):
             shape = tuple(np.where(signature < 0, -1, sizes).tolist())
-        return Slot(name, dtype, shape, steps, data, bool(tensor.IsVariable()), kind == "FLOAT16")
+        return TensorSpec(
+            name, dtype, shape, steps, data, bool(tensor.IsVariable()), kind == "FLOAT16"
+        )
 
     def _operator(self, operator: Any, tensors: int) -> Operator:
         if operator.OpcodeIndex() >= len(self._kinds):
@@ -241,7 +243,7 @@ class _Reader:
         listed = self.each(graph, "Operators")
         if self._operators > limits.MOST_NODES:
             raise LimitError(f"a model can have at most {limits.MOST_NODES:,} nodes")
-        tensors = list(map(self._slot, self.each(graph, "Tensors")))
+        tensors = list(map(self._spec, self.each(graph, "Tensors")))
         operators = [self._operator(operator, len(tensors)) for operator in listed]
         for x in (x for x in operators if x.kind in ("DENSIFY", "DEQUANTIZE")):
             for source, result in zip(x.inputs, x.outputs, strict=False):
@@ -309,12 +311,12 @@ class TfliteFile:
         return named
 
     def _port(self, kind: str, name: str, place: int) -> Port:
-        slot = self.graphs[self.main].tensors[place]
-        if slot.dtype.kind not in "fiub":
-            problem = slot.problem or "it is not an array of real numbers"
+        spec = self.graphs[self.main].tensors[place]
+        if spec.dtype.kind not in "fiub":
+            problem = spec.problem or "it is not an array of real numbers"
             raise InputError(f"{self.path}: {kind} {shown(name)!r} is not supported: {problem}")
-        sizes = (n if n >= 0 else "" if axis else "batch" for axis, n in enumerate(slot.shape))
-        return Port(name, slot.dtype, tuple(sizes))
+        sizes = (n if n >= 0 else "" if axis else "batch" for axis, n in enumerate(spec.shape))
+        return Port(name, spec.dtype, tuple(sizes))
 
     def ports(self) -> Ports:
         sides = (("input", self.inputs), ("output", self.outputs))

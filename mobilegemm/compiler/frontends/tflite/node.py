@@ -8,7 +8,7 @@ from mobilegemm.compiler.builder import Builder
 from mobilegemm.compiler.errors import UnsupportedError
 from mobilegemm.compiler.frontends.onnx import lowerings as onnx_lowerings
 from mobilegemm.compiler.frontends.onnx import node as onnx
-from mobilegemm.compiler.frontends.tflite.file import Slot
+from mobilegemm.compiler.frontends.tflite.file import TensorSpec
 from mobilegemm.compiler.tensor import Value
 from mobilegemm.discover import modules_in
 
@@ -25,8 +25,8 @@ class Complex(NamedTuple):
 
 @dataclass(frozen=True)
 class Node(onnx.Node):
-    sources: Sequence[Slot | None]
-    results: Sequence[Slot]
+    sources: Sequence[TensorSpec | None]
+    results: Sequence[TensorSpec]
     """How the file declares its inputs and its outputs."""
 
     def get(self, name: str, default: Any = 0) -> Any:

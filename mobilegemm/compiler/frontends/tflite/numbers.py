@@ -7,7 +7,7 @@ import numpy as np
 
 from mobilegemm.compiler.builder import Builder
 from mobilegemm.compiler.expression import Expr
-from mobilegemm.compiler.frontends.tflite.file import Slot, Steps
+from mobilegemm.compiler.frontends.tflite.file import Steps, TensorSpec
 from mobilegemm.compiler.frontends.tflite.node import Complex, Lowering, Node
 from mobilegemm.compiler.operators import quantized
 from mobilegemm.compiler.operators.elementwise import clamp, tanh
@@ -26,14 +26,14 @@ def activation(name: str, x: Expr) -> Expr:
     return tanh(x) if name == "TANH" else clamp(x, *BOUNDS[name])
 
 
-def real(b: Builder, x: Any, slot: Slot | None) -> Any:
-    return quantized.dequantize(b, x, *slot.steps) if slot and slot.steps else x
+def real(b: Builder, x: Any, spec: TensorSpec | None) -> Any:
+    return quantized.dequantize(b, x, *spec.steps) if spec and spec.steps else x
 
 
-def stored(b: Builder, x: Any, slot: Slot) -> Any:
-    if not slot.steps or x.dtype.kind != "f":
+def stored(b: Builder, x: Any, spec: TensorSpec) -> Any:
+    if not spec.steps or x.dtype.kind != "f":
         return x
-    return quantized.requantize(b, x, 1 / slot.steps.scale, slot.steps.zero, slot.dtype)
+    return quantized.requantize(b, x, 1 / spec.steps.scale, spec.steps.zero, spec.dtype)
 
 
 def activated(b: Builder, node: Node, y: Any) -> Any:
@@ -64,7 +64,7 @@ def lowered(b: Builder, lowering: Lowering, node: Node) -> list[Any]:
     if lowering.takes == "reals":
         reals = [real(b, *pair) for pair in zip(node.inputs, node.sources, strict=True)]
         results = _listed(lowering.run(b, node, *reals))
-        return [stored(b, activated(b, node, y), slot) for y, slot in zip(results, node.results)]  # noqa: B905
+        return [stored(b, activated(b, node, y), spec) for y, spec in zip(results, node.results)]  # noqa: B905
     if lowering.takes == "stored" or not any(isinstance(x, Complex) for x in node.inputs):
         return _listed(lowering.run(b, node, *node.inputs))
     sides = ([x[n] if isinstance(x, Complex) else x for x in node.inputs] for n in (0, 1))

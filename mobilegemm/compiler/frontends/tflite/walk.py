@@ -15,7 +15,7 @@ from mobilegemm.compiler.frontends.files import decoded, shown
 from mobilegemm.compiler.frontends.onnx.node import NotConstantError
 from mobilegemm.compiler.frontends.ports import ModelError, option
 from mobilegemm.compiler.frontends.tflite import lowerings
-from mobilegemm.compiler.frontends.tflite.file import Operator, Slot, Subgraph, TfliteFile
+from mobilegemm.compiler.frontends.tflite.file import Operator, Subgraph, TensorSpec, TfliteFile
 from mobilegemm.compiler.frontends.tflite.loops import run_while
 from mobilegemm.compiler.frontends.tflite.node import LOWERINGS, Complex, Node
 from mobilegemm.compiler.frontends.tflite.numbers import lowered
@@ -69,11 +69,11 @@ def _refusal(kind: str) -> str:
     return f"{kind}: this operator is not supported"
 
 
-def _constant(slot: Slot) -> Any:
+def _constant(spec: TensorSpec) -> Any:
     """An empty one has no data."""
-    if slot.data is None:
-        return np.zeros(slot.shape, slot.dtype) if 0 in slot.shape else None
-    return Complex(slot.data.real, slot.data.imag) if slot.dtype.kind == "c" else slot.data
+    if spec.data is None:
+        return np.zeros(spec.shape, spec.dtype) if 0 in spec.shape else None
+    return Complex(spec.data.real, spec.data.imag) if spec.dtype.kind == "c" else spec.data
 
 
 class Walk:
@@ -111,8 +111,8 @@ class Walk:
                 if x.kind not in BUILTINS:
                     found.setdefault(_refusal(x.kind), []).append(_name(graph, x))
                     continue
-                slots = (graph.tensors[n] for n in (*x.inputs, *x.outputs) if n >= 0)
-                if problem := next((slot.problem for slot in slots if slot.problem), ""):
+                specs = (graph.tensors[n] for n in (*x.inputs, *x.outputs) if n >= 0)
+                if problem := next((spec.problem for spec in specs if spec.problem), ""):
                     reason = f"{x.kind}: a tensor is not supported, since {problem}"
                     found.setdefault(reason, []).append(_name(graph, x))
         return (problems.sentence(*problem) for problem in found.items())
@@ -155,11 +155,11 @@ class Walk:
                 "it keeps its own state from call to call, so it takes no --stream"
             )
         for graph in self._reachable(once=False):
-            for slot in (slot for slot in graph.tensors if slot.is_variable and not slot.problem):
-                zero = int(slot.steps.zero) if slot.steps and slot.dtype == np.int8 else 0
-                shape = [n if n >= 0 else 1 for n in slot.shape]
-                self._variables[id(slot)] = full(self._b, shape, zero, slot.dtype)
-                names[id(slot)] = slot.name or "variable"
+            for spec in (spec for spec in graph.tensors if spec.is_variable and not spec.problem):
+                zero = int(spec.steps.zero) if spec.steps and spec.dtype == np.int8 else 0
+                shape = [n if n >= 0 else 1 for n in spec.shape]
+                self._variables[id(spec)] = full(self._b, shape, zero, spec.dtype)
+                names[id(spec)] = spec.name or "variable"
         # A streamed layer is the offline one on an endless input, and so starts only once.
         taken, buffers = set(self._source.inputs), {}
         for key, name in () if self._b.endless else names.items():
@@ -238,14 +238,14 @@ class Walk:
         values = dict(zip(graph.inputs, given, strict=True))
 
         def value(number: int) -> Any:
-            slot = graph.tensors[number]
-            if slot.is_variable and id(slot) in self._variables:
-                return self._variables[id(slot)]
-            if number not in values and (found := _constant(slot)) is not None:
+            spec = graph.tensors[number]
+            if spec.is_variable and id(spec) in self._variables:
+                return self._variables[id(spec)]
+            if number not in values and (found := _constant(spec)) is not None:
                 values[number] = found
             if number not in values:
                 raise _NodeError(
-                    f"it is damaged: nothing makes {shown(slot.name)!r} before its use"
+                    f"it is damaged: nothing makes {shown(spec.name)!r} before its use"
                 )
             return values[number]
 
@@ -296,9 +296,9 @@ class Walk:
         if self._file.precision or self._b.node in self._file.precisions:
             return nullcontext()
         pairs = zip(node.inputs, node.sources, strict=True)
-        weights = [slot for x, slot in pairs if slot and isinstance(x, np.ndarray) and x.ndim > 1]
-        floats = all(slot.dtype.kind == "f" for slot in node.results)
-        if floats and any(slot.steps and slot.dtype.itemsize == 1 for slot in weights):
+        weights = [spec for x, spec in pairs if spec and isinstance(x, np.ndarray) and x.ndim > 1]
+        floats = all(spec.dtype.kind == "f" for spec in node.results)
+        if floats and any(spec.steps and spec.dtype.itemsize == 1 for spec in weights):
             return self._b.in_precision("int8")
         return self._b.in_precision("f16") if any(x.is_half for x in weights) else nullcontext()
 

@@ -42,12 +42,12 @@ def _layer(b: Builder, node: Node, sums: Sums, places: tuple[int, int, int] = (0
     """`places` are those of the input, the weights and the bias. Bytes are summed exactly."""
     inputs: list[Any] = [*node.inputs, None, None]
     x, weights, bias = (inputs[n] for n in places)
-    slots, result = [[*node.sources, None, None][n] for n in places], node.results[0]
-    given, held = (slot.steps if slot and slot.dtype.itemsize == 1 else None for slot in slots[:2])
+    specs, result = [[*node.sources, None, None][n] for n in places], node.results[0]
+    given, held = (spec.steps if spec and spec.dtype.itemsize == 1 else None for spec in specs[:2])
     plain_bias = bias is None or bias.dtype == INT32
     if not (given and held and result.steps and plain_bias and node.activation != "TANH"):
-        y = sums(real(b, x, slots[0]), real(b, weights, slots[1]), ())
-        y = y if bias is None else b.map(operator.add, y, real(b, bias, slots[2]))
+        y = sums(real(b, x, specs[0]), real(b, weights, specs[1]), ())
+        y = y if bias is None else b.map(operator.add, y, real(b, bias, specs[2]))
         return stored(b, activated(b, node, y), result)
     y = sums(x, weights, (given.zero, held.zero.ravel()))
     y = y if bias is None else b.map(operator.add, y, bias)

@@ -109,9 +109,9 @@ def concatenation(b: Builder, node: Node, *values: Value) -> Value:
     result = node.results[0]
 
     def rescaled() -> Iterator[Value]:
-        for x, slot in zip(values, node.sources, strict=True):
-            same = not (slot and slot.steps and result.steps) or slot.steps == result.steps
-            yield x if same else stored(b, real(b, x, slot), result)
+        for x, spec in zip(values, node.sources, strict=True):
+            same = not (spec and spec.steps and result.steps) or spec.steps == result.steps
+            yield x if same else stored(b, real(b, x, spec), result)
 
     y = node.as_onnx(b, "Concat", *rescaled(), axis=node.get("axis"))
     if node.activation == "NONE":
@@ -170,11 +170,11 @@ def gather_nd(b: Builder, node: Node, x: Value, ids: Value) -> Any:
 @lowers("EMBEDDING_LOOKUP", "stored")
 def embedding_lookup(b: Builder, node: Node, ids: Value, table: Value) -> Any:
     """A quantized table gives floats if its result is not quantized, and may have a scale a row."""
-    ids, slot = _ids(b, ids), node.sources[1]
+    ids, spec = _ids(b, ids), node.sources[1]
     rows = move.take(b, table, ids, 0)
-    if not slot or not slot.steps or node.results[0].steps:
+    if not spec or not spec.steps or node.results[0].steps:
         return rows
-    steps = (move.take(b, x, ids, 0) if x.ndim == table.ndim else x for x in slot.steps)
+    steps = (move.take(b, x, ids, 0) if x.ndim == table.ndim else x for x in spec.steps)
     return quantized.dequantize(b, rows, *steps)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from mobilegemm.compiler.builder import Builder
 from mobilegemm.compiler.errors import UnsupportedError
 from mobilegemm.compiler.expression import Expr
-from mobilegemm.compiler.frontends.tflite.file import Slot
+from mobilegemm.compiler.frontends.tflite.file import TensorSpec
 from mobilegemm.compiler.frontends.tflite.node import Node, lowers
 from mobilegemm.compiler.frontends.tflite.numbers import activated, activation, real, stored
 from mobilegemm.compiler.operators import cells
@@ -31,8 +31,8 @@ def _reals(b: Builder, node: Node, count: int) -> list[Any]:
 
 def _stored(b: Builder, node: Node, places: Sequence[int], *values: Value) -> tuple[Any, ...]:
     """Of the output, and then the variables."""
-    slots: list[Any] = [node.results[0], *(node.sources[n] for n in places)]
-    return tuple(stored(b, x, slot) for x, slot in zip(values, slots, strict=True))
+    specs: list[Any] = [node.results[0], *(node.sources[n] for n in places)]
+    return tuple(stored(b, x, spec) for x, spec in zip(values, specs, strict=True))
 
 
 def _layer(
@@ -61,17 +61,17 @@ class _Projected:
     weights: Value | None
     bias: Value | None
     limit: float
-    slot: Slot
+    spec: TensorSpec
 
     def step(self, b: Builder, states: Sequence[Value], projected: Value) -> list[Value]:
-        if self.slot.steps:
+        if self.spec.steps:
             projected = b.map(_saturated, projected)
         h, *rest = self.cell.step(b, states, projected)
         if self.weights is not None:
             h = contract(b, "dbo", (h, "dbu"), (self.weights, "ou"))
             h = h if self.bias is None else b.map(operator.add, h, self.bias)
             h = b.map(lambda v: clamp(v, -self.limit, self.limit), h)
-        return [real(b, stored(b, h, self.slot), self.slot), *rest]
+        return [real(b, stored(b, h, self.spec), self.spec), *rest]
 
 
 def _limit(node: Node, option: str) -> float:
@@ -119,8 +119,8 @@ def svdf(b: Builder, node: Node, *_: Value) -> tuple[Any, ...]:
     """Each filter takes one feature of a frame, and weighs that with its last few values."""
     x, features, times, bias, past = _reals(b, node, 5)
     batch, (filters, memory), rank = x.shape[0], times.shape, node.get("rank")
-    newest, slot = contract(b, "bf", (x, "bi"), (features, "fi")), node.sources[4]
-    newest = real(b, stored(b, newest, slot), slot)  # type: ignore[arg-type]
+    newest, spec = contract(b, "bf", (x, "bi"), (features, "fi")), node.sources[4]
+    newest = real(b, stored(b, newest, spec), spec)  # type: ignore[arg-type]
     kept = pick(b, reshape(b, past, (batch, filters, memory)), ..., slice(1, None))
     window = concatenate(b, [kept, pick(b, newest, ..., None)], -1)
     grouped = (filters // rank, rank, memory)
