@@ -1,17 +1,17 @@
 """The compiler's stages, in order."""
 
+from __future__ import annotations
+
 import hashlib
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 from weakref import WeakKeyDictionary
 
 from mobilegemm.compiler import limits
 from mobilegemm.compiler.errors import LimitError, UnsupportedError
-from mobilegemm.compiler.frontends.onnx.file import OnnxFile
-from mobilegemm.compiler.frontends.onnx.walk import Walk as OnnxWalk
 from mobilegemm.compiler.frontends.ports import (
     ModelError,
     Ports,
@@ -22,7 +22,6 @@ from mobilegemm.compiler.frontends.ports import (
 from mobilegemm.compiler.frontends.problems import sentence
 from mobilegemm.compiler.frontends.shapes import Shapes, input_shapes
 from mobilegemm.compiler.frontends.tflite.file import TfliteFile
-from mobilegemm.compiler.frontends.tflite.walk import Walk as TfliteWalk
 from mobilegemm.compiler.graph import Graph
 from mobilegemm.compiler.memory import Memory, plan_memory
 from mobilegemm.compiler.passes.bytes import pack_bytes, with_unsigned_inputs
@@ -45,6 +44,13 @@ from mobilegemm.compiler.streaming.spectra import with_samples
 from mobilegemm.compiler.tiling.terms import Machine
 from mobilegemm.frameworks.litert import is_tflite
 from mobilegemm.recipes.model import ModelFile, file_digest
+
+if TYPE_CHECKING:  # onnx takes half a second to import, and many builds have no use for it
+    from mobilegemm.compiler.frontends.onnx.file import OnnxFile
+    from mobilegemm.compiler.frontends.onnx.walk import Walk as OnnxWalk
+    from mobilegemm.compiler.frontends.tflite.walk import Walk as TfliteWalk
+
+    Source = OnnxFile | TfliteFile
 
 PASSES = (
     pack_bytes,
@@ -100,15 +106,22 @@ class Model:
         return self._plans[machine]
 
 
-Source = OnnxFile | TfliteFile
-
-
 def _opened(file: ModelFile) -> Source:
-    return TfliteFile(file.path) if is_tflite(file.path) else OnnxFile(file.path)
+    if is_tflite(file.path):
+        return TfliteFile(file.path)
+    from mobilegemm.compiler.frontends.onnx.file import OnnxFile
+
+    return OnnxFile(file.path)
 
 
 def _walk(source: Source, file: ModelFile) -> OnnxWalk | TfliteWalk:
-    return TfliteWalk(source, file) if isinstance(source, TfliteFile) else OnnxWalk(source, file)
+    if isinstance(source, TfliteFile):
+        from mobilegemm.compiler.frontends.tflite.walk import Walk as TfliteWalk
+
+        return TfliteWalk(source, file)
+    from mobilegemm.compiler.frontends.onnx.walk import Walk as OnnxWalk
+
+    return OnnxWalk(source, file)
 
 
 def read_ports(file: ModelFile) -> Ports:
@@ -160,7 +173,7 @@ def _widened(layers: Sequence[Layer], quantized: Container[str]) -> Iterator[str
 def _read(file: ModelFile) -> Model:
     source = _opened(file)
     (graph, shapes), ports = _traced(file, source), source.ports()
-    quantized = source.quantized_nodes if isinstance(source, OnnxFile) else set()
+    quantized = set() if isinstance(source, TfliteFile) else source.quantized_nodes
     given = {
         name: tuple(shapes.sizes[n] if isinstance(n, str) else n for n in shape)
         for name, shape in shapes.inputs.items()

@@ -41,6 +41,11 @@ def test_help_loads_nothing_heavy():
     assert not {"numpy", "jinja2", "rich", "msgspec"} & set(python(code).split())
 
 
+def test_a_build_with_no_model_loads_no_reader_of_models():
+    code = "import sys, mobilegemm.toolchain.aar, mobilegemm.toolchain.build; print(*sys.modules)"
+    assert "onnx" not in python(code).split()
+
+
 def test_builds_add_up_in_one_folder(tmp_path):
     cli("build", "--target", "x86", "-o", tmp_path)
     result = cli("build", "--target", "arm64", "--target", "arm64-v8a", "-o", tmp_path)
