@@ -9,7 +9,7 @@ from support import cli
 
 import mobilegemm as mg
 from mobilegemm.codegen.model.interface import library_interface
-from mobilegemm.compiler.frontends.onnx.node import LOWERINGS
+from mobilegemm.compiler.frontends.onnx.walk import LOWERINGS
 from mobilegemm.compiler.interpret import run_graph
 from mobilegemm.compiler.model import read_model
 from mobilegemm.devices.local import Host

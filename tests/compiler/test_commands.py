@@ -12,7 +12,7 @@ from support import cli, normal, quick_host
 import mobilegemm as mg
 from compiler.running import refusal, sabotage
 from compiler.sketch import TAGGER_STATES, Sketch, dense_model, tagger
-from mobilegemm.compiler.frontends.onnx.node import LOWERINGS
+from mobilegemm.compiler.frontends.onnx.walk import LOWERINGS
 from mobilegemm.recipes.tuning import read_tuning
 
 

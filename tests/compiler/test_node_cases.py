@@ -14,7 +14,7 @@ from onnx.backend.test.case.node import collect_testcases
 
 from compiler.running import assert_close, compiled, interpreted, on_onnxruntime
 from compiler.sketch import Sketch
-from mobilegemm.compiler.frontends.onnx.node import LOWERINGS, OLDEST_OPSET
+from mobilegemm.compiler.frontends.onnx.walk import LOWERINGS, OLDEST_OPSET
 from mobilegemm.compiler.model import read_model
 from mobilegemm.errors import InputError
 from mobilegemm.recipes.model import ModelFile

@@ -131,3 +131,11 @@ def test_a_precision_that_changes_nothing_says_so(tmp_path):
     path = dense_model(tmp_path / "m.onnx", normal(3, 2))
     said = cli("generate", path, "--precision", "int8", "--target", "host", "-o", tmp_path / "out")
     assert "m has no float layer that int8 applies to" in said.stderr
+
+
+def test_an_integer_convolution_gives_32_bits(tmp_path):
+    g, weights = Sketch(), drawn_bytes(-127, 127, 4, 3, 2, 2).astype(np.int8)
+    x = g.input("x", drawn_bytes(-128, 127, 1, 3, 5, 5).astype(np.int8))
+    g.add("ConvInteger", x, weights, to_="y")
+    file = g.save(tmp_path / "m.onnx")
+    assert_close(interpreted(file, g.inputs), on_onnxruntime(file.path, g.inputs))

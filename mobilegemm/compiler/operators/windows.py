@@ -97,7 +97,7 @@ def convolve(
         under = read_x(item, group * inputs + channel, *_under(windows, at[3:], across[1:]))
         return under * read_weight(group * each + output, channel, *taps)
 
-    y = b.fold("add", (batch, groups, each, *space), weight.shape[1:], term)
+    y = b.fold("add", (batch, groups, each, *space), weight.shape[1:], term, dtype=x.dtype)
     return _with_bias(b, reshape(b, y, (batch, outputs, *space)), bias)
 
 

@@ -11,7 +11,7 @@ from compiler.running import assert_close, compiled, interpreted, refusal
 from compiler.tflite import models
 from compiler.tflite.models import INPUTS, UNITS, handle, looped_gru, run_while, set_up, wake_word
 from compiler.tflite.sketch import Q, Sketch, on_litert, options
-from mobilegemm.compiler.frontends.tflite.node import LOWERINGS
+from mobilegemm.compiler.frontends.tflite.walk import LOWERINGS
 from mobilegemm.compiler.model import read_model
 from mobilegemm.compiler.operators.movement import pick
 from mobilegemm.measure.model.cases import model_checks
